@@ -88,7 +88,7 @@ def brightest_sky(grid: Grid, tracers: Sequence[Array], usable: Flags, spin: int
 
 def _candidates(samples: Array, gap: int) -> Array:
     """Samples whose second difference is far beyond that of their run."""
-    size = len(samples)
+    size, level = len(samples), np.full(RUN, CANDIDATE_LEVEL / RUN, samples.dtype)
 
     def search(block: slice) -> tuple[Array, Array]:
         part = samples[block.start : block.stop + 2 * gap]
@@ -97,10 +97,9 @@ def _candidates(samples: Array, gap: int) -> Array:
         slope = part[gap:] - part[:-gap]
         bump = slope[gap:] - slope[:-gap]
         np.abs(bump, out=bump)
-        if np.isnan(bump.max()):
-            np.fmax(bump, 0, out=bump)
         runs = bump.reshape(-1, RUN)
-        limit = runs @ np.full(RUN, CANDIDATE_LEVEL / RUN, bump.dtype)
+        if np.isnan(limit := runs @ level).any():
+            limit = np.fmax(runs, 0, out=runs) @ level
         places = np.flatnonzero(runs > limit[:, None])
         return places + block.start + gap, bump[places]
 

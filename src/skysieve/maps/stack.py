@@ -7,17 +7,15 @@ from functools import cached_property, reduce
 import numpy as np
 
 from skysieve.core.arrays import Array, Flags
-from skysieve.core.threads import thread_count, thread_map
 from skysieve.maps.files.regrid import nearest
 from skysieve.maps.layout import Layout, pad
 from skysieve.maps.pixels import healpix
 from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
-from skysieve.maps.pixels.linear import mix_modes, mix_pixels, over_blocks
+from skysieve.maps.pixels.linear import gram, mix_modes, mix_pixels, over_blocks
 from skysieve.maps.pixels.masks import Filler, fill_depth
 from skysieve.maps.pixels.offsets import LowOrders
 
 MOST_SAMPLES = 2**16
-SHARED_PIXELS = 2**17  # smaller maps are not worth a thread
 NEGLIGIBLE = 1e-7  # of the largest weight: below single precision
 
 
@@ -50,8 +48,7 @@ class Stack:
         def work(block: slice) -> Array:
             parts = np.stack([own[:, block] for own in self.values], dtype=float)
             parts *= factor[block].astype(float)
-            parts = parts.reshape(len(parts), -1)
-            return np.asarray(parts @ parts.T)
+            return gram(parts.reshape(len(parts), -1))
 
         return np.asarray(sum(over_blocks(work, grid.size)) * grid.pixel_area)
 
@@ -68,16 +65,9 @@ def analyse_all(
 ) -> Array:
     """[map, field, mode], of the maps times weights[pixel]."""
     found = np.empty((len(maps), len(maps[0]), len(layout.grid.modes(lmax).ell)), np.complex64)
-
-    def work(index: int) -> None:
-        values = maps[index] if weights is None else maps[index] * weights
-        found[index] = layout.grid.analyse(values, lmax, layout.spin)
-
-    # Whole maps share out better than the parts of one. Any left over get every thread in turn.
-    shared = len(maps) - len(maps) % thread_count() if layout.grid.size > SHARED_PIXELS else 0
-    thread_map(work, range(shared))
-    for index in range(shared, len(maps)):
-        work(index)
+    for target, values in zip(found, maps, strict=True):
+        weighted = values if weights is None else values * weights
+        target[:] = layout.grid.analyse(weighted, lmax, layout.spin)
     return found
 
 

@@ -17,10 +17,10 @@ from skysieve.core.threads import thread_map
 from skysieve.maps.layout import NEGLIGIBLE_BEAM, Layout
 from skysieve.maps.pixels.coarse import average, coarser
 from skysieve.maps.pixels.geometry import Flat, Grid, Modes
-from skysieve.maps.pixels.linear import diagonal, matrix_power, over_blocks, transpose
+from skysieve.maps.pixels.linear import diagonal, gram, matrix_power, over_blocks, transpose
 from skysieve.maps.pixels.masks import apodise
 from skysieve.maps.power.coupling import Coupling
-from skysieve.maps.stack import SHARED_PIXELS, Stack, analyse_all, find_low_orders
+from skysieve.maps.stack import Stack, analyse_all, find_low_orders
 
 BIN_GROWTH = 1.25
 FEWEST_MODES = 40
@@ -29,6 +29,7 @@ FAINTEST_RATIO = 0.005  # a channel is not deconvolved beyond this
 TAPER_END = 1.25  # of a tier's last multipole
 TIER_GROWTH = 1.4  # channels that fade within this factor in ell share their transforms
 NSIDE_PER_ELL = 0.6  # enough to weight maps of that band limit
+SHARED_MODES = 2**17  # fewer are not worth a thread
 ROUNDING = 1e-12  # of a channel's power: what single precision and the quadrature leave
 
 
@@ -227,15 +228,14 @@ def mode_product(coefficients: Array, count: Array) -> Array:
     """[channel, channel]: the sum over modes, in double precision."""
 
     def work(block: slice) -> Array:
-        parts = (coefficients[:, block] * np.sqrt(count[block], dtype=float)).view(float)
-        return np.asarray(parts @ parts.T)
+        return gram((coefficients[:, block] * np.sqrt(count[block], dtype=float)).view(float))
 
     return np.asarray(sum(over_blocks(work, len(count))))
 
 
 def _products(bins: list[tuple[Array, Array]]) -> list[Array]:
     """`mode_product` of each bin. Most are too small to share out, so whole ones go to threads."""
-    if sum(len(count) for _, count in bins) < SHARED_PIXELS:
+    if sum(len(count) for _, count in bins) < SHARED_MODES:
         return [mode_product(*each) for each in bins]
     return thread_map(lambda each: mode_product(*each), bins[::-1])[::-1]  # the largest first
 

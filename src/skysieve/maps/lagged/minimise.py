@@ -91,6 +91,8 @@ def minimise_alternating(
 
 def _best_start(model: SkyModel, covariances: Array, correlated: Flags) -> Array:
     starts = blind_starts(model, covariances)
+    if len(starts) == 1:
+        return np.asarray(starts[0])
     costs = [SourceFit(model.mixing(theta), covariances, correlated).cost for theta in starts]
     return np.asarray(starts[np.argmin(costs)])
 

@@ -105,11 +105,11 @@ class Sphere:
         otherwise rings are weighted to make the quadrature nearly exact."""
         modes = self.modes(lmax)
         weights = np.ones(4 * self.nside - 1) if adjoint else healpix.ring_weights(self.nside)
+        areas = weights[healpix.paired_rings(self.nside)[0]] * self.pixel_area
         found = np.empty((*maps.shape[:-1], len(modes.ell)), np.result_type(maps, np.complex64))
         for source, target in _transforms(maps, found, spin):
-            native = ducc0.sht.adjoint_synthesis(
-                map=source, ringfactor=weights * self.pixel_area, **self._job(modes, spin)
-            )
+            job = self._job(modes, spin)
+            native = ducc0.sht.adjoint_synthesis(map=source, ringfactor=areas, **job)
             if not (spin or adjoint) and modes.lmax > self.nside:
                 leaks = native[0, :2].real @ healpix.low_order_leaks(self.nside, modes.lmax)
                 native[0, : len(leaks)] -= leaks
@@ -151,7 +151,7 @@ class Sphere:
         return np.asarray(2 * np.arcsin(np.minimum(chord / 2, 1)))
 
     def _job(self, modes: Modes, spin: int) -> dict[str, Any]:
-        rings = healpix.rings(self.nside)
+        rings = healpix.paired_rings(self.nside)[1]
         return {**rings, "lmax": modes.lmax, "spin": spin, "nthreads": _transform_threads()}
 
 

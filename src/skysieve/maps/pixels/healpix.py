@@ -18,6 +18,17 @@ def rings(nside: int) -> dict[str, Array]:
 
 
 @cache
+def paired_rings(nside: int) -> tuple[Array, dict[str, Array]]:
+    """An order in which each ring is followed by its mirror image, and `rings` in that order.
+
+    ducc0 plans an FFT whenever the length of the ring changes, and so then plans half as many.
+    """
+    index = np.arange(4 * nside - 1)
+    order = np.argsort(np.minimum(index, index[::-1]), kind="stable")
+    return order, {name: values[order] for name, values in rings(nside).items()}
+
+
+@cache
 def ring_weights(nside: int) -> Array:
     """[ring]: the weights nearest to 1 that integrate every Y_l0 exactly, up to l = 3 nside."""
     theta, area = rings(nside)["theta"], rings(nside)["nphi"] * np.pi / (3 * nside**2)

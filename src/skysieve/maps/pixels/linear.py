@@ -16,20 +16,13 @@ from skysieve.maps.pixels.geometry import Modes
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-BLOCK = 2**15  # pixels: a block of every channel stays in the processor's cache
-BLOCKS_PER_TASK = 2
+BLOCK = 2**16  # pixels: few enough for the cache, yet so many that threads seldom wait for the GIL
 MODES_FOR_PRODUCT = 40  # a multipole with more modes is worth a matrix product of its own
 
 
 def over_blocks(work: Callable[[slice], Result], size: int) -> list[Result]:
     """`work` of consecutive slices of range(size), in threads."""
-
-    def task(first: int) -> list[Result]:
-        starts = range(first, min(first + BLOCK * BLOCKS_PER_TASK, size), BLOCK)
-        return [work(slice(start, min(start + BLOCK, size))) for start in starts]
-
-    tasks = range(0, size, BLOCK * BLOCKS_PER_TASK)
-    return [result for results in _spread(task, tasks) for result in results]
+    return _spread(work, [slice(at, min(at + BLOCK, size)) for at in range(0, size, BLOCK)])
 
 
 @contextmanager
@@ -80,7 +73,7 @@ def mix_modes(weights: Array, coefficients: Array, modes: Modes) -> Array:
             span = np.s_[:, field, edges[ell] : edges[ell + 1]]
             np.matmul(weights[field, ell], source[span], out=target[span])
 
-    step = thread_count() if size > BLOCK * BLOCKS_PER_TASK else 1
+    step = thread_count() if size > BLOCK else 1
     shares = [range(first, modes.lmax + 1, step) for first in range(step)]
     _spread(work, shares)
     return mixed
@@ -90,6 +83,11 @@ def faded(weights: Array, lmax: int) -> Array:
     """weights[field, ell, output, input], brought smoothly to zero at `lmax` so as not to ring."""
     fade = np.cos(np.pi / 2 * np.arange(lmax + 1) / lmax) ** 2
     return np.asarray(weights[:, : lmax + 1] * fade[:, None, None])
+
+
+def gram(rows: Array) -> Array:
+    """rows @ rows.T. That operator keeps the GIL when its result is small, however long the rows."""
+    return np.asarray(np.dot(rows, rows.T))
 
 
 def transpose(matrices: Array) -> Array:
