@@ -86,7 +86,7 @@ def faded(weights: Array, lmax: int) -> Array:
 
 
 def gram(rows: Array) -> Array:
-    """rows @ rows.T. That operator keeps the GIL when its result is small, however long the rows."""
+    """rows @ rows.T. That operator keeps the GIL if its result is small, however long the rows."""
     return np.asarray(np.dot(rows, rows.T))
 
 
