@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skysieve.core.arrays import Array
+from skysieve.core.threads import thread_map
 from skysieve.stars.cube import Cube
 from skysieve.stars.solver.lanes import interleave
 
@@ -41,9 +42,11 @@ class Reader:
 def measure_noise(cube: Cube) -> Reader:
     """Compare a few planes with their neighbours in wavelength, in which the stars cancel."""
     planes = cube.shape[0]
-    starts = np.unique(np.linspace(0, planes - _PROBE_PLANES, 2 * _PROBES + 1)[1::2].astype(int))
-    probes = {start: _probe(*cube.read(start, start + _PROBE_PLANES)) for start in starts.clip(0)}
-    usable = {start + _PROBE_PLANES // 2: found for start, found in probes.items() if found}
+    starts = np.linspace(0, planes - _PROBE_PLANES, 2 * _PROBES + 1)[1::2].astype(int)
+    starts = np.unique(starts.clip(0))
+    probes = thread_map(lambda start: _probe(*cube.read(start, start + _PROBE_PLANES)), starts)
+    middles = starts + _PROBE_PLANES // 2
+    usable = {middle: found for middle, found in zip(middles, probes, strict=True) if found}
     if not usable:
         return Reader(cube, _spatial_scale(cube), np.zeros(planes, np.float32))
     scales, gains = np.array(list(usable.values())).T

@@ -1,5 +1,6 @@
 """Solving one block of planes: neighbours that share their stamps and their inverse."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -31,13 +32,18 @@ _EXCESS_EACH = 1e-3
 
 
 def split_planes(wavelength: Array) -> list[range]:
-    """Blocks of planes, in whole numbers of lanes where the wavelengths allow."""
+    """Blocks of planes, in whole numbers of lanes where the wavelengths allow.
+
+    They are of about one size, so that threads finish together.
+    """
     blocks, start = [], 0
     while start < len(wavelength):
         count = int(np.searchsorted(wavelength, wavelength[start] * np.exp(_WIDEST))) - start
         if start + count < len(wavelength) and count > LANES:
             count -= count % LANES
-        blocks.append(range(start, start + min(count, _MOST_PLANES)))
+        left = len(wavelength) - start
+        even = LANES * math.ceil(left / math.ceil(left / min(count, _MOST_PLANES)) / LANES)
+        blocks.append(range(start, start + min(count, even)))
         start = blocks[-1].stop
     return blocks
 
