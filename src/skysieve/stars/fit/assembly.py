@@ -33,6 +33,8 @@ _FEW_ADDED = 0.02
 """In a large field, adding so small a share of stars cannot change the PSF."""
 _WINDOW_FWHM, _WINDOW_STARS = 30, 500
 """A window this wide, with this many stars, is enough to learn the PSF's form."""
+_STARS_A_PEAK = 3
+"""In a crowded image, before any star is subtracted."""
 
 
 def fit_optics_and_stars(
@@ -56,8 +58,9 @@ def fit_optics_and_stars(
     for _ in range(_MOST_ROUNDS):
         optics, tunings = descent.optics, descent.tunings
         deep = _stack(bands, descent, middle)
-        revised, _, changed = census.run(deep, optics, roster, replace(tunings[middle], scale=1.0))
-        if not changed:
+        revision = census.run(deep, optics, roster, replace(tunings[middle], scale=1.0))
+        revised = revision.roster
+        if not revision.changed:
             if np.array_equal(revised.row, roster.row):
                 roster = replace(roster, doubt=revised.doubt)
             break
@@ -107,17 +110,21 @@ def _learn_psf(
     fitted = descend([band], optics, roster, [replace(tuning, coarse=True)], most_steps=3)
     optics, tuning = fitted.optics, replace(fitted.tunings[0], coarse=False)
     optics = replace(optics, grid=Grid.suiting(optics.fwhm(band.wavelength), optics.shape))
-    for _ in range(_MOST_CHOICES):
+    for again in range(_MOST_CHOICES):
         model = BandModel(band, optics, roster, tuning)
         roster = _select(band, optics, model.measured())
         fitted = choose_psf(band, optics, roster, replace(model.tuning, scale=1.0), choice)
+        if again and np.array_equal(fitted.optics.free, optics.free):
+            return fitted.optics, roster, replace(fitted.tunings[0], scale=1.0)
         for rounds in range(_MOST_ROUNDS):
             if rounds:
                 roster = _select(band, optics, roster)
                 fitted = descend([band], optics, roster, [tuning])
             optics, tuning = fitted.optics, replace(fitted.tunings[0], scale=1.0)
-            roster, tuning, changed = census.run(band, optics, roster, tuning)
-            if not changed:
+            revision = census.run(band, optics, roster, tuning, refit=True)
+            added = len(revision.roster) - len(roster)
+            roster, optics, tuning = revision.roster, revision.optics, revision.tuning
+            if not revision.changed or (rounds and added < _FEW_ADDED * len(roster)):
                 break
         # The form was chosen with the right stars only if the first census changed nothing.
         if not rounds:
@@ -133,7 +140,7 @@ def _widen(
     roster = _select(band, optics, first_fluxes(band, optics, roster))
     tasks: list[Callable[[], Any]] = [
         lambda: varies_over_field(band, single, roster, tuning),
-        lambda: census.run(band, optics, roster, tuning)[0],
+        lambda: census.run(band, optics, roster, tuning).roster,
     ]
     varies, measured = thread_map(lambda task: task(), tasks)
     if varies:
@@ -141,7 +148,7 @@ def _widen(
         coefficients = optics.coefficients.copy()
         coefficients[0] += fitted.optics.coefficients[0] - single.coefficients[0]
         optics = replace(optics, coefficients=coefficients, free=fitted.optics.free)
-        measured = census.run(band, optics, roster, fitted.tunings[0])[0]
+        measured = census.run(band, optics, roster, fitted.tunings[0]).roster
     return optics, _select(band, optics, measured)
 
 
@@ -151,7 +158,8 @@ def _window(bands: list[Band], optics: Optics, roster: Roster) -> tuple[slice, s
     if not len(free):
         return None
     side = _WINDOW_FWHM * optics.fwhm(optics.span[0])
-    side = round(max(side, np.sqrt(np.prod(shape) * _WINDOW_STARS / len(free))))
+    count = len(free) * (_STARS_A_PEAK if free.found.all() else 1)
+    side = round(max(side, np.sqrt(np.prod(shape) * _WINDOW_STARS / count)))
     height, width = (min(side, size) for size in shape)
     if height * width > 0.4 * np.prod(shape):
         return None

@@ -64,6 +64,7 @@ class BandModel:
     With `robust`, pixels that fit badly lose their weight, as they should when the PSF is being
     fitted. Without it they keep it, as they must when the stars behind them are being sought. With
     `moving`, stars that have slack also take one Gauss-Newton step in position, to `roster.xy`.
+    `like` is the background of a fit to nearly the same stars, which saves work.
     """
 
     def __init__(
@@ -75,6 +76,7 @@ class BandModel:
         *,
         robust: bool = True,
         moving: bool = False,
+        like: Background | None = None,
     ) -> None:
         self.band, self.optics, self.roster, self.tuning = band, optics, roster, tuning
         self.psf, self.fwhm = optics.psf(band.wavelength), optics.fwhm(band.wavelength)
@@ -90,7 +92,7 @@ class BandModel:
 
         self.weights = self._weights(band.image)
         self._loose = (roster.slack[roster.solved] > 0) & (self._expected > 0) & moving
-        self._fit_background(*self._columns())
+        self._fit_background(*self._columns(), like)
         self._reweigh(robust)
         self.problem.choose_stiffness(pooled=False)
         self.problem.solve(self._tolerance)
@@ -169,7 +171,7 @@ class BandModel:
         stars = Stars(stamps, self.weights, np.r_[prior, slack**-2, slack**-2], brightness)
         return stars, np.r_[np.where(known, surprise, 0), strayed.T.ravel()]
 
-    def _fit_background(self, stars: Stars, start: Array) -> None:
+    def _fit_background(self, stars: Stars, start: Array, like: Background | None) -> None:
         """Solve roughly, with ever closer knots until the background stops asking for them."""
         self._start, weights = start, self._in_lanes(self.weights)
         residual = self._less_stars(self._expected)
@@ -180,8 +182,8 @@ class BandModel:
             spacings = [max(spacings[0], _COARSE_KNOTS * self.fwhm)]
         depth = min(1, _PLANES_THAT_MATTER / self.band.depth)
         for level in range(min(self.tuning.level, len(spacings) - 1), len(spacings)):
-            background = Background(stars, Surface(templates, spacings[level]))
-            problem = Problem(stars, background, fill(residual[..., None]), self._scratch)
+            background = Background(stars, Surface(templates, spacings[level]), like)
+            problem = Problem(stars, background, fill(residual[..., None]), self._scratch, lanes=1)
             problem.flux[:, 0] = start
             problem.weigh(weights)
             problem.solve(100 * self._tolerance)

@@ -10,15 +10,18 @@ from skysieve.core.arrays import Array, Flags
 from skysieve.stars.detection import find_peaks
 from skysieve.stars.fit.band_model import BandModel, Tuning
 from skysieve.stars.fit.bands import Band
+from skysieve.stars.fit.descent import step_once
 from skysieve.stars.fit.identity import restore_identities
 from skysieve.stars.fit.roster import Role, Roster
 from skysieve.stars.noise import MEDIAN_SQUARE, extra_variance
 from skysieve.stars.psf.optics import Optics
 from skysieve.stars.solver.lanes import fill
 
-_MOST_ROUNDS, _MOST_STEPS = 8, 6
+_MOST_ROUNDS, _MOST_STEPS, _HASTY_STEPS = 24, 6, 2
 _CALM, _ROUGH = 0.004, 0.03
 """The share of the stars that may still be moving at the end, and before a search."""
+_GROWING = 0.02
+"""While a search adds this share of the stars, settling them finely would be wasted."""
 _DETECTION, _KEEP = 6.0, 4.0
 """Significance, on the deep image, to try a new star and to keep it."""
 _MATTERS = 0.6
@@ -28,10 +31,22 @@ _SETTLED = 0.3
 _DISTORTIONS = (0.01, 0.04)
 """A change in a star's shape below the first may always be the PSF's fault rather than a
 companion's, and one above the second never is."""
+_CROWDED, _CROWDED_DISTORTION = (0.05, 0.2), 0.015
+"""Between these numbers of found stars to a square FWHM, the second falls to this. Among so many,
+most bright stars have companions, whose misfit would otherwise be the reason not to add them."""
 _ECLIPSED = 0.25
 """A catalogued star left with less of its predicted flux has lost it to a found one."""
 _OUTSHINES, _ONE_PLACE = 2.5, 0.1
 _FEWEST_FOR_SCATTER = 5
+
+
+@dataclass(frozen=True)
+class Revision:
+    roster: Roster
+    optics: Optics
+    tuning: Tuning
+    changed: bool
+    """Enough to matter to the PSF."""
 
 
 @dataclass(frozen=True)
@@ -42,16 +57,20 @@ class Census:
     refine_positions: bool
 
     def run(
-        self, band: Band, optics: Optics, roster: Roster, tuning: Tuning
-    ) -> tuple[Roster, Tuning, bool]:
-        """The corrected roster, and whether it changed enough to matter to the PSF."""
+        self, band: Band, optics: Optics, roster: Roster, tuning: Tuning, refit: bool = False
+    ) -> Revision:
+        """With `refit`, optics of one order follow the stars as they are added."""
         tried, changed, count, last = np.empty((0, 2)), False, len(roster), False
+        growing = bool(roster.found.all())
         for remaining in range(_MOST_ROUNDS, -1, -1):
             last = last or not remaining
+            hasty = growing and not last
+            tuning, steps = replace(tuning, coarse=hasty), _HASTY_STEPS if hasty else _MOST_STEPS
             model, roster, unrest = self._settle(
-                band, optics, roster, tuning, _CALM if last else _ROUGH
+                band, optics, roster, tuning, _CALM if last else _ROUGH, steps
             )
-            tuning, changed = replace(model.tuning, scale=1.0), changed or max(unrest) > _CALM
+            tuning = replace(model.tuning, scale=1.0, coarse=False)
+            changed = changed or max(unrest) > _CALM
             if last:
                 break
             if self.refine_positions:
@@ -64,19 +83,23 @@ class Census:
             if not len(xy) and unrest[-1] <= _CALM:
                 break
             tried, last = np.vstack([tried, xy]), len(xy) <= _CALM * len(model.flux)
+            growing = len(xy) > _GROWING * len(model.flux)
             roster = _admit(roster, optics.origins(xy, band.wavelength), flux, model.fwhm)
-        return roster, tuning, changed or len(roster) != count
+            if refit and len(xy):
+                optics = step_once(model)
+        return Revision(roster, optics, tuning, changed or len(roster) != count)
 
     def _settle(
-        self, band: Band, optics: Optics, roster: Roster, tuning: Tuning, goal: float
+        self, band: Band, optics: Optics, roster: Roster, tuning: Tuning, goal: float, steps: int
     ) -> tuple[BandModel, Roster, list[float]]:
         """Step the positions, and drop the found stars that do not hold up.
 
         Also returns the share of the stars that each step disturbed. It stops at `goal`.
         """
-        unrest = []
-        for step in range(_MOST_STEPS):
-            model = BandModel(band, optics, roster, tuning, robust=False, moving=True)
+        unrest, like = [], None
+        for step in range(steps):
+            model = BandModel(band, optics, roster, tuning, robust=False, moving=True, like=like)
+            like = model.problem.background
             roster, tuning = model.measured(), replace(model.tuning, scale=1.0)
             effect = model.steps / model.fwhm * model.flux * _precision(model)
             restless, doubt = np.count_nonzero(effect > _SETTLED), np.zeros(len(roster))
@@ -117,11 +140,16 @@ class Census:
         return replace(roster, slack=slack)[kept], int(drop.sum())
 
 
+def _most_distortion(model: BandModel) -> float:
+    density = np.count_nonzero(model.roster.found) * model.fwhm**2 / model.band.live.sum()
+    return float(np.interp(density, _CROWDED, (_DISTORTIONS[1], _CROWDED_DISTORTION)))
+
+
 def _hides(model: BandModel, other: Array, distance: Array) -> Flags:
     """Whether each star and its `other`, `distance` FWHM away, pass for one star."""
     own, theirs = np.maximum(model.flux, 0), np.maximum(model.flux[other], 0)
     distortion = 1.5 * own * theirs * (distance**2 + distance**5)
-    least = np.clip(3 * model.tuning.misfit, *_DISTORTIONS)
+    least = np.clip(3 * model.tuning.misfit, _DISTORTIONS[0], _most_distortion(model))
     return np.asarray((distortion <= least * (own + theirs) ** 2) & (distance < 1.5))
 
 
@@ -179,7 +207,8 @@ def _detect(model: BandModel, tried: Array) -> tuple[Array, Array]:
     """Positions on the image and rough fluxes of the stars that the residual still holds."""
     band, live = model.band, model.weights > 0
     # Only the light that the model holds can be misfitted; the rest is what is sought.
-    doubt = min(model.tuning.misfit, _DISTORTIONS[1]) * (band.image - model.residual - band.sky)
+    light = band.image - model.residual - band.sky
+    doubt = min(model.tuning.misfit, _most_distortion(model)) * light
     variance = np.where(live, model.tuning.floor * band.variance + doubt**2, np.nan)
     peaks = find_peaks(np.where(live, model.residual, np.nan), variance, model.fwhm, _DETECTION)
     xy = np.c_[peaks.x, peaks.y]

@@ -68,12 +68,20 @@ def descend(
         settled = all(old.misfit < 3 * new.tuning.misfit + 0.01 for old, new in pairs)
         unknowns = step.size + len(fits[0].flux) / 2
         converged = bool(settled and (longest < _SMALL_STEP or gain < 1 + _IDLE_GAIN * unknowns))
-        coefficients = optics.coefficients.copy()
-        coefficients[:, optics.free] += step * min(1 if converged else damping, 1 / (longest or 1))
-        optics, tunings = replace(optics, coefficients=coefficients), [f.tuning for f in fits]
+        optics = optics.moved(step * min(1 if converged else damping, 1 / (longest or 1)))
+        tunings = [fit.tuning for fit in fits]
         if converged:
             break
     return Descent(optics, fits, converged)
+
+
+def step_once(model: BandModel) -> Optics:
+    """The optics of a model of one band, a stride at most toward the best."""
+    optics = model.optics
+    step, gain = propose(optics, [linearise(model)])
+    if not np.isfinite(gain):
+        raise FitError(BREAKDOWN)
+    return optics.moved(step / max(1, np.abs(step / par.STRIDE[optics.free]).max()))
 
 
 def scale_error(descent: Descent) -> float:

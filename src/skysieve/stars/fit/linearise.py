@@ -56,7 +56,7 @@ def linearise(model: BandModel) -> BandFit:
     pull = whitened.T @ (model.residual.ravel() * root) + penalty[0, 1:]
 
     step = np.linalg.solve(curvature + np.diag((0.1 * par.SPREAD[free]) ** -2), pull)
-    best = model.coefficients - coefficients @ step
+    best, flux = model.coefficients - coefficients @ step, flux[: len(model.flux)]
     worth = np.maximum(model.flux, 0) / model.error**2
     return BandFit(
         wavelength=model.band.wavelength,

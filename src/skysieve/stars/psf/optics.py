@@ -60,6 +60,12 @@ class Optics:
             xy = xy + seen - self.positions(xy, wavelength)
         return xy
 
+    def moved(self, step: Array) -> "Optics":
+        """By `step` [order, free]."""
+        coefficients = self.coefficients.copy()
+        coefficients[:, self.free] += step
+        return replace(self, coefficients=coefficients)
+
     def freeing(self, indices: Array) -> "Optics":
         return replace(self, free=np.union1d(self.free, indices))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from skysieve.core.arrays import Array, Flags
-from skysieve.stars.solver.lanes import LANES, blank, weighted_squares
+from skysieve.stars.solver.lanes import LANES, blank, fill, weighted_squares
 from skysieve.stars.solver.system import Background, Stars
 
 TOLERANCE = 0.1
@@ -24,7 +24,8 @@ class Problem:
     """The unknowns, `x` [star + mode, lane], are offsets from the means of their priors.
 
     `residual` [y, x, lane] is the data less the model at `x`, and is updated in place. `scratch` is
-    an array like it, of finite values, which several problems may share.
+    an array like it, of finite values, which several problems may share. If only the first `lanes`
+    hold data, saying so spares the dense products the others.
     """
 
     def __init__(
@@ -34,8 +35,9 @@ class Problem:
         residual: Array,
         scratch: Array,
         phase: Array | None = None,
+        lanes: int = LANES,
     ) -> None:
-        self.stars, self.background = stars, background
+        self.stars, self.background, self._lanes = stars, background, lanes
         self.residual, self._scratch = residual, scratch
         self.phase = np.zeros(LANES, np.float32) if phase is None else phase
         self.count = len(stars.stamps)
@@ -106,7 +108,9 @@ class Problem:
             self._pull = None
 
     def draw(self, x: Array, image: Array, add: bool) -> None:
-        self.background.surface.draw(self.background.modes @ x[self.count :], image, add)
+        self.background.surface.draw(
+            self._times(self.background.modes, x[self.count :]), image, add
+        )
         self.stars.stamps.draw(x[: self.count], image, self.phase)
 
     def gradient(self) -> Array:
@@ -118,13 +122,14 @@ class Problem:
     def precondition(self, gradient: Array) -> Array:
         """Nearly the inverse of each lane's normal matrix, applied to `gradient`."""
         of_stars, absorbed = gradient[: self.count], self.background.absorbed
-        modes = (gradient[self.count :] - absorbed.T @ of_stars) * self._mode_variance()
-        flux = self._rescale * self.stars.invert(self._rescale * of_stars) - absorbed @ modes
+        modes = (gradient[self.count :] - self._times(absorbed.T, of_stars)) * self._mode_variance()
+        flux = self._rescale * self.stars.invert(self._rescale * of_stars)
+        flux -= self._times(absorbed, modes)
         return np.vstack([flux, modes])
 
     def variance(self) -> Array:
         """[star, lane], with the covariance of the neighbours and the background."""
-        from_background = self.background.absorbed**2 @ self._mode_variance()
+        from_background = self._times(self.background.absorbed**2, self._mode_variance())
         return np.asarray(self._rescale**2 * self.stars.variance[:, None] + from_background)
 
     def freedom(self, depth: float = 1.0) -> Array:
@@ -158,7 +163,7 @@ class Problem:
         """
         background, gradient = self.background, self.gradient()
         information = background.information[:, None] * self.depth
-        pull = gradient[self.count :] - background.absorbed.T @ gradient[: self.count]
+        pull = gradient[self.count :] - self._times(background.absorbed.T, gradient[: self.count])
         pull += self.x[self.count :] / self._mode_variance()
         bent = (background.bending > 0) & (background.information > 1e-3)
         if not bent.any():
@@ -172,6 +177,10 @@ class Problem:
         cost = (power * shrink - np.log(shrink)).sum(axis=1)
         cost[0] -= _EVIDENCE
         self.stiffness = _STIFFNESSES[np.argmin(cost, axis=0)]
+
+    def _times(self, matrix: Array, right: Array) -> Array:
+        product = matrix @ right[:, : self._lanes]
+        return np.asarray(product) if self._lanes == LANES else fill(product)
 
     def _mode_precisions(self) -> tuple[Array, Array]:
         """[mode, lane]: from the data, and from the prior."""
@@ -189,11 +198,12 @@ class Problem:
             self.residual, step, self.weights, self._scratch
         )
         flux = self.stars.stamps.collect(self._scratch, self.phase)
-        return np.vstack([flux, background.modes.T @ smooth])
+        return np.vstack([flux, self._times(background.modes.T, smooth)])
 
     def _prior(self, x: Array) -> Array:
         background, modes = self.background, x[self.count :]
-        held = background.modes.T @ (background.held * (background.modes @ modes))
+        held = background.held * self._times(background.modes, modes)
+        held = self._times(background.modes.T, held)
         bent = background.bending[:, None] * self.stiffness * modes
         flux = self.stars.prior[:, None].astype(np.float32) * x[: self.count]
         return np.vstack([flux, bent + held], dtype=np.float32)

@@ -74,12 +74,23 @@ class Background:
 
     Mode k has precision `information[k]` from the data, and `stiffness * bending[k]` from the
     prior, so each plane can have its own stiffness at no cost.
+
+    The modes are borrowed from `like`, made for nearly the same stars and weights, if it has the
+    same knots. That changes no solution, only the steps to it and its errors a little.
     """
 
-    def __init__(self, stars: Stars, surface: Surface) -> None:
-        self.surface = surface
+    def __init__(self, stars: Stars, surface: Surface, like: "Background | None" = None) -> None:
         coupling = surface.coupling(stars.stamps, stars.weights)
         absorbed = stars.invert(coupling)
+        if like is not None and like.surface.knots == surface.knots:
+            vars(self).update(vars(like))
+        else:
+            self._find_modes(stars, surface, coupling, absorbed)
+        self.surface: Surface = surface
+        self.absorbed = absorbed[:, : len(surface)] @ self.modes
+        """[star, mode]: the flux that the stars take up when a mode is left out of the model."""
+
+    def _find_modes(self, stars: Stars, surface: Surface, coupling: Array, absorbed: Array) -> None:
         normal, bending = surface.normal(stars.weights), surface.bending()
         typical = np.trace(normal[: surface.knots[0] * surface.knots[1]]) / np.trace(bending)
         # A template's amplitude is uncertain by about its own size. The floor is for blank fields.
@@ -87,8 +98,7 @@ class Background:
         held[len(surface) - len(surface.templates) :] = 1
         # This form of the Schur complement stays positive although `absorbed` is approximate.
         left = apply_sparse(stars.normal, absorbed) / 2 - coupling
-        absorbed = absorbed[:, : len(surface)]
-        mixed = absorbed.T @ left[:, : len(surface)]
+        mixed = absorbed[:, : len(surface)].T @ left[:, : len(surface)]
         reduced = normal + mixed + mixed.T + np.diag(held)
         reduced += np.diag(_RIDGE * normal.diagonal())
         try:
@@ -100,8 +110,6 @@ class Background:
         self.information = np.maximum(1 - share, _RIDGE)
         self.modes = np.ascontiguousarray(modes, np.float32)
         self.held = held.astype(np.float32)[:, None]
-        self.absorbed = absorbed @ self.modes
-        """[star, mode]: the flux that the stars take up when a mode is left out of the model."""
 
     def penalty(self, coefficients: Array, stiffness: float) -> Array:
         """The priors' products among the columns of `coefficients` [coefficient, column]."""
