@@ -18,7 +18,10 @@ from star_fields import (
 )
 
 from skysieve.core.errors import FitError, InputError
+from skysieve.stars.cube import open_cube
+from skysieve.stars.fit.bands import read_bands
 from skysieve.stars.flags import PlaneFlag
+from skysieve.stars.noise import measure_noise
 from skysieve.stars.simulation.field import simulate_field
 
 
@@ -49,6 +52,16 @@ def test_each_defect_is_flagged_where_it_is():
     assert spectra.dq[row].tolist() == expected.tolist()
     assert np.all(np.abs(spectra.flux - clean.flux)[row, [3, 9]] < 2 * clean.error[row, [3, 9]])
     assert spectra.error[row, 9] > 1.01 * clean.error[row, 9]
+
+
+def test_bands_of_two_planes_lose_their_cosmic_rays():
+    field = field_with(planes=20)
+    data, variance = voxels_of(field)
+    data[[0, 9, 19], 30, 12] += 3000
+    cubes = field.cube, cube_of(field, data, variance)
+    for clean, hit in zip(*(read_bands(measure_noise(open_cube(c))) for c in cubes), strict=True):
+        assert hit.wavelength == pytest.approx(clean.wavelength)
+        assert np.abs(hit.image - clean.image).max() < 100
 
 
 def test_a_strong_line_in_one_plane_is_not_clipped():
@@ -116,8 +129,9 @@ def test_faint_stars_leave_the_flux_scale_in_doubt_and_the_summary_says_so():
         stars = Table({"x": [10.0, 30, 20, 33, 8], "y": [9.0, 12, 25, 34, 35], "mag": [20.9] * 5})
         field = simulate_field(replace(SMALL, **changes), stars=stars)
         spectra = run(field.cube, field.catalog)
-        assert "share an error" in spectra.summary["warnings"][0]
         stated = spectra.summary["quality"]["scale_error"]
+        assert spectra.summary["trusted"] == (stated < 0.03)
+        assert "share an error" in [*spectra.summary["problems"], *spectra.summary["warnings"]][0]
         misses.append(np.log(spectra.flux.sum() / field.flux.sum()) / stated)
     assert 0.3 < rms(misses) < 2
     assert extracted().summary["quality"]["scale_error"] < 0.003

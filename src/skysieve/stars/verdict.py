@@ -12,10 +12,9 @@ from skysieve.stars.scene import Scene
 _MOST_UNSOLVED = 0.01
 _MOST_POOR, _MOST_MISFIT = 0.25, 0.05
 """A PSF has failed if this share of stars fit poorly, and bright cores miss by this fraction."""
-_LEAST_SIGNIFICANCE, _NOTABLE_SCALE_ERROR = 10, 0.03
+_LEAST_SIGNIFICANCE = 10
+_NOTABLE_SCALE_ERROR, _MOST_SCALE_ERROR = 0.01, 0.03
 _MOST_UNSEEN = 0.2
-_NARROW = 10
-"""FWHM across. An adaptive-optics halo is about this wide."""
 _USUAL_SCALES = (0.7, 1.4)
 
 
@@ -48,15 +47,11 @@ def judge(
     if not np.nanmax(spectra.stars["snr"]) * np.sqrt(len(spectra.wavelength)) > _LEAST_SIGNIFICANCE:
         journal.distrust("No star is clearly detected, so the alignment and the PSF are guesses.")
     if scene.scale_error > _NOTABLE_SCALE_ERROR:
-        journal.warn(
-            f"The stars are too faint to fix the PSF's wings: all fluxes share an error of "
-            f"{scene.scale_error:.0%}, which ERR leaves out."
-        )
-    across = max(scene.optics.shape) / scene.optics.fwhm(scene.reference.wavelength)
-    if across < _NARROW:
-        journal.warn(
-            f"The field is only {across:.0f} FWHM across, so a wide halo of the PSF could pass for "
-            "sky. If there is one, all fluxes are low by a common factor."
+        tell = journal.distrust if scene.scale_error > _MOST_SCALE_ERROR else journal.warn
+        tell(
+            "The stars are too few or too faint to tell the PSF's wings from the sky: all fluxes "
+            f"share an error of at least {scene.scale_error:.0%}, smooth in wavelength, which ERR "
+            "leaves out. If the PSF is known to have no halo, --psf moffat may lessen it."
         )
     if (unseen := _light_beyond_field(scene)) > _MOST_UNSEEN:
         journal.distrust(

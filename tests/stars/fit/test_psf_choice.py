@@ -76,3 +76,21 @@ def test_a_real_star(shared):
         assert spectra.summary["trusted"]
         assert spectra.flux.max() == pytest.approx(aperture, rel=0.04)
         assert np.abs(spectra.images["residual"]).max() < misfit * peak
+
+
+WIDE_HALO = {"psf": "halo", "size": 48, "planes": 29, "wavelength_range": (4750.0, 9350.0)}
+
+
+def test_a_halo_that_one_band_cannot_show_is_found_in_all():
+    field = field_with(**WIDE_HALO, fwhm=1.05, stars=14, faint_stars=200, seed=19)
+    spectra = run(field.cube, None)
+    assert "halo" in model_of(spectra)
+    assert spectra.flux.mean(axis=1).max() == pytest.approx(field.flux.mean(axis=1).max(), rel=0.15)
+
+
+def test_a_halo_that_could_be_sky_leaves_the_result_untrusted():
+    field = field_with(psf="halo", fwhm=0.9, stars=10, size=46, beta=3.3, planes=40, seed=0)
+    spectra = run(field.cube, None)
+    miss = abs(np.log(spectra.flux.sum() / field.flux.sum()))
+    assert 0.1 < miss < 3 * spectra.summary["quality"]["scale_error"]
+    assert "share an error" in spectra.summary["problems"][0]

@@ -110,3 +110,13 @@ def test_a_row_that_a_bright_neighbour_captured_goes_home(found_too):
     assert (count, len(mended), mended.row[4]) == (1, 5, -1)
     assert mended.xy[[0, 4]].tolist() == [[10, 10], [12, 10]]
     assert mended.flux[0] == pytest.approx(100)
+
+
+def test_blends_do_not_widen_the_psf_of_a_crowded_field_with_no_catalogue():
+    field = field_with(size=64, stars=240, planes=400, fwhm=0.75, beta=3.6, axis_ratio=0.85, seed=2)
+    spectra = run(field.cube, None)
+    true = 0.2 * field.optics.fwhm(field.wavelength[200])
+    assert spectra.psf["fwhm"][200] == pytest.approx(true, rel=0.015)
+    assert len(spectra.stars) > 145
+    tree = KDTree(field.positions)
+    assert tree.query(np.c_[spectra.stars["x"], spectra.stars["y"]])[0].max() < 2

@@ -84,3 +84,18 @@ def test_a_system_that_breaks_down_is_a_fit_error():
     stars = Stars(stamps, np.ones(SHAPE), np.zeros(3), np.ones(3))
     with pytest.raises(FitError, match="cannot be told"):
         Background(stars, Surface(np.full((1, *SHAPE), np.nan, np.float32), 9.0))
+
+
+def test_borrowed_modes_and_a_single_lane_give_the_same_solution():
+    flux = np.geomspace(30, 3e4, 60)
+    problem, data, _ = sample_problem(flux)
+    other = sample_problem(flux[:50])[0].background
+    background = Background(problem.stars, problem.background.surface, like=other)
+    assert background.modes is other.modes
+    image = fill(data[:, :1].reshape(*SHAPE, 1))
+    alone = Problem(problem.stars, background, image, blank(*SHAPE), PHASE, lanes=1)
+    alone.weigh(problem.weights)
+    alone.solve(1e-3)
+    error = np.sqrt(problem.variance()[:, 0])
+    assert np.abs((alone.flux - problem.flux)[:, 0] / error).max() < 0.05
+    np.testing.assert_allclose(np.sqrt(alone.variance()[:, 0]), error, rtol=0.05)

@@ -13,12 +13,13 @@ from skysieve.core.threads import thread_map
 from skysieve.stars.fit.band_model import BandModel, Tuning
 from skysieve.stars.fit.bands import Band, reference
 from skysieve.stars.fit.census import Census
-from skysieve.stars.fit.choice import choose_psf, varies_over_field
+from skysieve.stars.fit.choice import choose_psf, reconsider_halo, varies_over_field
 from skysieve.stars.fit.descent import (
     Descent,
     across_wavelength,
     at_one_wavelength,
     descend,
+    scale_error,
     with_orders,
 )
 from skysieve.stars.fit.roster import Role, Roster
@@ -44,8 +45,11 @@ def fit_optics_and_stars(
     tuning: Tuning,
     census: Census,
     choice: PsfChoice,
-) -> tuple[Descent, Roster]:
-    """`optics` is a first guess with one order, and `roster` has no fluxes yet."""
+) -> tuple[Descent, Roster, float]:
+    """`optics` is a first guess with one order, and `roster` has no fluxes yet.
+
+    Also returns the relative error that is common to all fluxes.
+    """
     middle = reference(bands)
     band = bands[middle]
     roster = first_fluxes(band, optics, roster)
@@ -55,6 +59,7 @@ def fit_optics_and_stars(
     else:
         optics, roster, tunings = _learn(bands, optics, roster, tuning, census, choice)
     descent = descend(bands, optics, roster, tunings)
+    descent, unseen_halo = reconsider_halo(bands, descent, roster, choice)
     for _ in range(_MOST_ROUNDS):
         optics, tunings = descent.optics, descent.tunings
         deep = _stack(bands, descent, middle)
@@ -68,7 +73,7 @@ def fit_optics_and_stars(
         descent = descend(bands, optics, roster, tunings)
         if window and added < _FEW_ADDED * roster.solved.sum():
             break
-    return descent, roster
+    return descent, roster, float(np.hypot(scale_error(descent), unseen_halo))
 
 
 def _select(band: Band, optics: Optics, roster: Roster) -> Roster:

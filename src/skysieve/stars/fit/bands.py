@@ -17,6 +17,7 @@ _ENOUGH_PLANES = 96
 """A band this deep has a tenth of one plane's noise; more would only cost time."""
 _LEAST_COVER = 0.7
 """A pixel that lacks more of a band's planes sees a different spectrum from its neighbours."""
+_FEWEST_COMPARED = 4
 _CAUTIOUS_FWHM, _CAUTIOUS_TOLERANCE = 2.5, 0.04
 """For cosmic rays, before there is a PSF or a model."""
 
@@ -81,23 +82,26 @@ def _read(reader: Reader, section: Array) -> Band | None:
     chunks = np.array_split(section, -(-len(section) // LANES))
     planes, shares = [], []
     for chunk in sorted(chunks, key=lambda chunk: abs(chunk.mean() - section.mean())):
-        reader.load(chunk[0], chunk[-1] + 1, data, variance)
-        share = _plane_weights(variance)
-        if not (live := np.flatnonzero(share)).size:
-            continue
-        present = (variance > 0).astype(np.float32)
-        if len(live) > 3:
-            mean = data @ share / np.maximum(present @ share, share[live].min())
+        # A thin band borrows its neighbours' planes, only to tell its cosmic rays by.
+        extra = _FEWEST_COMPARED // 2 * (len(chunk) < _FEWEST_COMPARED)
+        first = max(chunk[0] - extra, 0)
+        reader.load(first, chunk[-1] + 1 + extra, data, variance)
+        share, present = _plane_weights(variance), (variance > 0).astype(np.float32)
+        if np.count_nonzero(share) >= _FEWEST_COMPARED:
+            mean = data @ share / np.maximum(present @ share, share[share > 0].min())
             residual = data - mean[..., None]
             unbiased_weights(data, residual, variance, fill(np.zeros(1)), weights)
             sharp = sharpness(_CAUTIOUS_FWHM)
             spikes = reject_spikes(data, residual, weights, sharp, _CAUTIOUS_TOLERANCE, True)
             for array in (data, variance, present):
                 array.reshape(-1)[spikes] = 0
+        share *= np.isin(first + np.arange(LANES), chunk)
+        if not (live := np.flatnonzero(share)).size:
+            continue
         total += data @ share
         spread += (variance @ (share * (share / share.max()))).astype(float) * share.max()
         cover += present @ share
-        planes += list(chunk[live])
+        planes += list(first + live)
         shares += list(share[live].astype(float))
         if len(planes) >= 0.9 * _ENOUGH_PLANES:
             break

@@ -7,7 +7,7 @@ import numpy as np
 from skysieve.core.arrays import Array
 from skysieve.stars.fit.band_model import BandModel, Tuning
 from skysieve.stars.fit.bands import Band
-from skysieve.stars.fit.descent import Descent, descend, propose
+from skysieve.stars.fit.descent import Descent, descend, propose, scale_error
 from skysieve.stars.fit.linearise import BandFit, linearise
 from skysieve.stars.fit.roster import Role, Roster
 from skysieve.stars.psf import parameters as par
@@ -23,6 +23,8 @@ _FEWEST_FOR_FIELD, _FIELD_CAUTION = 15, 1.5
 """Terms in position can describe single stars' faults, so they need many stars and more gain."""
 _HALO_GAIN = 14.0
 """Less is asked of a halo, since without it every flux is wrong."""
+_LOOSE_WINGS = 0.003
+"""An error of the flux scale. With less, one band is enough to show any halo that matters."""
 _SUSPECT_FREEDOM = 8
 _ROUND = np.r_[par.HALO_SHARE, par.EMPIRICAL[: par.RINGS]]
 
@@ -44,19 +46,43 @@ def choose_psf(
         return best
     # A background that bends may be hiding a halo from the test.
     if choice == "halo" or trial.favours(_ROUND) or trial.fit.freedom > _SUSPECT_FREEDOM:
-        coarse = replace(best.tunings[0], coarse=True)
-        halo = descend([band], _with_halo(best.optics), roster, [coarse], most_steps=5)
-        halo = descend([band], halo.optics, roster, [replace(halo.tunings[0], coarse=False)])
-        weights = halo.fits[0].weights
-        without, with_it = (
-            np.sum(weights * fit.residual**2) + fit.complexity for fit in best.fits + halo.fits
-        )
-        if choice == "halo" or without - with_it > _HALO_GAIN * halo.fits[0].tuning.floor ** 2:
+        halo = _fit_halo([band], best, roster)
+        if choice == "halo" or _is_likelier(halo, best):
             best = halo
             trial = _Trial.of(band, best.optics, roster, best.tunings[0], par.EMPIRICAL)
     if choice == "empirical" or (choice == "auto" and trial.favours(par.EMPIRICAL)):
         best = descend([band], best.optics.freeing(par.EMPIRICAL), roster, best.tunings)
     return best
+
+
+def reconsider_halo(
+    bands: list[Band], best: Descent, roster: Roster, choice: PsfChoice
+) -> tuple[Descent, float]:
+    """Where few stars leave the wings loose, all the bands may show a halo that one did not.
+
+    Also returns the fraction by which a halo that they neither show nor exclude would move fluxes.
+    """
+    if choice == "moffat" or best.optics.fits(par.HALO) or scale_error(best) < _LOOSE_WINGS:
+        return best, 0.0
+    halo = _fit_halo(bands, best, roster)
+    if _is_likelier(halo, best):
+        return halo, 0.0
+    plain, other = (np.array([fit.flux for fit in each.fits]) for each in (best, halo))
+    return best, abs(float(np.sum(plain * other) / np.sum(plain**2)) - 1)
+
+
+def _fit_halo(bands: list[Band], plain: Descent, roster: Roster) -> Descent:
+    coarse = [replace(tuning, coarse=True) for tuning in plain.tunings]
+    halo = descend(bands, _with_halo(plain.optics), roster, coarse, most_steps=5)
+    return descend(bands, halo.optics, roster, [replace(t, coarse=False) for t in halo.tunings])
+
+
+def _is_likelier(halo: Descent, plain: Descent) -> bool:
+    gain = sum(
+        np.sum(new.weights * (old.residual**2 - new.residual**2)) + old.complexity - new.complexity
+        for old, new in zip(plain.fits, halo.fits, strict=True)
+    )
+    return bool(gain > _HALO_GAIN * np.median([tuning.floor for tuning in halo.tunings]) ** 2)
 
 
 def varies_over_field(band: Band, optics: Optics, roster: Roster, tuning: Tuning) -> bool:

@@ -16,7 +16,6 @@ from skysieve.stars.fit.band_model import Tuning
 from skysieve.stars.fit.bands import Band, read_bands, reference
 from skysieve.stars.fit.census import Census
 from skysieve.stars.fit.choice import PLAIN
-from skysieve.stars.fit.descent import scale_error
 from skysieve.stars.fit.roster import Roster
 from skysieve.stars.noise import Reader
 from skysieve.stars.psf import parameters as par
@@ -48,7 +47,7 @@ def fit_scene(
             find_missing=settings.find_missing or catalog is None,
             refine_positions=settings.refine_positions,
         )
-        descent, roster = fit_optics_and_stars(
+        descent, roster, scale_error = fit_optics_and_stars(
             bands, optics, roster, Tuning(spacing=spacing), census, settings.psf
         )
         flux, boxes, baseline, templates = continuum(bands, descent, roster)
@@ -66,7 +65,7 @@ def fit_scene(
         baseline=baseline,
         templates=templates,
         misfit=float(np.median([tuning.misfit for tuning in descent.tunings])),
-        scale_error=scale_error(descent),
+        scale_error=scale_error,
         spacing=spacing,
     )
 
