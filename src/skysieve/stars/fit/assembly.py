@@ -99,7 +99,9 @@ def _learn(
         for index in np.unique(np.linspace(0, len(bands) - 1, _FEW_BANDS).round().astype(int))
     ]
     optics = across_wavelength(optics, band.wavelength, len(few))
-    descent = descend(few, optics, roster, [replace(tuning, misfit=0.03)] * len(few))
+    rough = [replace(tuning, misfit=0.03, coarse=True)] * len(few)
+    first = descend(few, optics, roster, rough, most_steps=1)
+    descent = descend(few, first.optics, roster, [replace(t, coarse=False) for t in first.tunings])
     known, wanted = ([each.wavelength for each in some] for some in (few, bands))
     scales = np.interp(wanted, known, [each.scale for each in descent.tunings])
     nearest = np.abs(np.subtract.outer(wanted, known)).argmin(axis=1)
