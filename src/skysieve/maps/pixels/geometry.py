@@ -107,9 +107,10 @@ class Sphere:
         weights = np.ones(4 * self.nside - 1) if adjoint else healpix.ring_weights(self.nside)
         areas = weights[healpix.paired_rings(self.nside)[0]] * self.pixel_area
         found = np.empty((*maps.shape[:-1], len(modes.ell)), np.result_type(maps, np.complex64))
+        along, across = self._halves(modes, spin, found.dtype)
         for source, target in _transforms(maps, found, spin):
-            job = self._job(modes, spin)
-            native = ducc0.sht.adjoint_synthesis(map=source, ringfactor=areas, **job)
+            ducc0.sht.map2leg(map=source, ringfactor=areas, mmax=modes.lmax, **along)
+            native = ducc0.sht.leg2alm(**across)
             if not (spin or adjoint) and modes.lmax > self.nside:
                 leaks = native[0, :2].real @ healpix.low_order_leaks(self.nside, modes.lmax)
                 native[0, : len(leaks)] -= leaks
@@ -122,11 +123,13 @@ class Sphere:
             lmax = round((np.sqrt(8 * coefficients.shape[-1] + 1) - 3) / 2)
         modes = self.modes(lmax)
         found = np.empty((*coefficients.shape[:-1], self.size), coefficients.real.dtype)
+        along, across = self._halves(modes, spin, coefficients.dtype)
         for source, target in _transforms(coefficients, found, spin):
             native = np.empty_like(source)
             for row, values in zip(native, source, strict=True):
                 row[modes.order] = values
-            ducc0.sht.synthesis(alm=native, map=target, **self._job(modes, spin))
+            ducc0.sht.alm2leg(alm=native, **across)
+            ducc0.sht.leg2map(map=target, **along)
         return found
 
     def pixel_window(self, ell: Array) -> Array:
@@ -150,9 +153,16 @@ class Sphere:
         chord = np.sqrt(np.einsum("...i,...i", first - second, first - second))
         return np.asarray(2 * np.arcsin(np.minimum(chord / 2, 1)))
 
-    def _job(self, modes: Modes, spin: int) -> dict[str, Any]:
-        rings = healpix.paired_rings(self.nside)[1]
-        return {**rings, "lmax": modes.lmax, "spin": spin, "nthreads": _transform_threads()}
+    def _halves(self, modes: Modes, spin: int, dtype: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """ducc0's arguments for the transforms along the rings, and across them.
+
+        NumPy gets huge pages for the array between the two. ducc0's own costs a tenth of the time.
+        """
+        rings = dict(healpix.paired_rings(self.nside)[1])
+        theta = rings.pop("theta")
+        between = np.empty((2 if spin else 1, len(theta), modes.lmax + 1), dtype)
+        both = {"leg": between, "nthreads": _transform_threads()}
+        return rings | both, {"theta": theta, "lmax": modes.lmax, "spin": spin, **both}
 
 
 @dataclass(frozen=True)
