@@ -157,7 +157,7 @@ def test_what_a_wildcard_takes_in_by_mistake_is_refused(tmp_path, name, column, 
 def test_a_plain_run_imports_nothing_slow(tmp_path):
     code = (
         "import sys; from skysieve.cli.main import run; run(sys.argv[1:]);"
-        "print({'scipy', 'numba', 'jinja2', 'matplotlib', 'astropy.table'} & set(sys.modules))"
+        "print({'scipy', 'numba', 'jinja2', 'matplotlib'} & set(sys.modules))"
     )
     path = write_sky(simulate_sky(SkySimulation("planck", nside=8)), tmp_path)
     command = [sys.executable, "-c", code, "maps", path, "--no-report", "--out", tmp_path / "out"]

@@ -12,9 +12,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from skysieve.api.inspect import FITS_SUFFIXES
+from skysieve.api.inspect import is_fits_file
 from skysieve.core.errors import InputError, refuse_above, require_file, suggest
-from skysieve.maps.files.runfile import read_run
+from skysieve.maps.files.runfile import is_run_file, read_run
 from skysieve.stars.files.tables import open_text
 
 MAX_LINES = 100_000
@@ -36,14 +36,14 @@ class Item:
 
     @property
     def is_maps(self) -> bool:
-        return ".toml" in self.input.name.lower()
+        return is_run_file(self.input)
 
 
 def gather_items(inputs: Sequence[str | Path], catalog: str | Path | None) -> list[Item]:
     """Each input is a cube, a run.toml or a list of them. `catalog` serves cubes that name none."""
     items: list[Item] = []
     for path in (Path(each).absolute() for each in inputs):
-        single = {suffix.lower() for suffix in path.suffixes} & {".toml", *FITS_SUFFIXES}
+        single = is_run_file(path) or is_fits_file(path)
         items += [Item(path)] if single else _listed(path)
     if not items:
         raise InputError("batch", "it has no items", "Give cubes, run.toml files, or a list")

@@ -8,6 +8,7 @@ from skysieve.core.errors import InputError
 from skysieve.core.fitsfile import open_fits
 from skysieve.core.summary import estimate_words, read_summary
 from skysieve.maps.describe import Description, describe_maps, starter_run
+from skysieve.maps.files.runfile import is_run_file
 from skysieve.stars.describe import describe_catalog, describe_cube
 
 FITS_SUFFIXES = {".fits", ".fit", ".fts", ".fz"}
@@ -42,13 +43,16 @@ def write_starter(paths: Sequence[Path], target: Path) -> None:
         raise InputError(target, cause, "Give --write the name of a new file") from error
 
 
+def is_fits_file(path: Path) -> bool:
+    return any(suffix.lower() in FITS_SUFFIXES for suffix in path.suffixes)
+
+
 def kind_of(path: Path) -> Literal["result", "cube", "catalogue", "maps"]:
-    suffixes = {suffix.lower() for suffix in path.suffixes}
     if path.is_dir():
         return "result"
-    if ".toml" in suffixes:
+    if is_run_file(path):
         return "maps"
-    if not suffixes & FITS_SUFFIXES:
+    if not is_fits_file(path):
         return "catalogue"
     with open_fits(path) as hdus:
         shapes = [hdu.shape for hdu in hdus if hdu.is_image and len(hdu.shape) > 1]

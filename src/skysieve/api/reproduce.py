@@ -1,6 +1,7 @@
 """The experiments of the two papers."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
@@ -9,7 +10,7 @@ from skysieve.api.result import Result, running
 from skysieve.core.errors import InputError, suggest
 from skysieve.core.journal import Journal
 from skysieve.core.summary import Summary, make_summary
-from skysieve.report.page import DOTS_PER_INCH, Page
+from skysieve.report.page import Page
 
 _PAPERS = {
     "maps": ("Bedini et al.'s experiment", "maps.experiment.run", "report.bedini_figures"),
@@ -31,9 +32,14 @@ class Reproduction(Result):
         for name, table in self.tables.items():
             table.write(folder / f"{name}.ecsv", format="ascii.ecsv")
         for plot in self.page().plots:
-            plot.draw().savefig(folder / f"{plot.name}.png", dpi=DOTS_PER_INCH)
+            (folder / f"{plot.name}.png").write_bytes(plot.png)
 
     def page(self) -> Page:
+        return self._page
+
+    @cached_property
+    def _page(self) -> Page:
+        """Kept, so that the files and the report share each drawing."""
         title, _, module = _PAPERS[self.paper]
         figures = import_module(f"skysieve.{module}")
         return Page(

@@ -19,7 +19,7 @@ from skysieve.maps.files.plan import Plan, make_plan
 from skysieve.maps.files.reading import read_channel
 from skysieve.maps.files.regrid import FRAME_NAMES, common_grid
 from skysieve.maps.files.resample import cut_patch, patch_grid, rotate
-from skysieve.maps.files.runfile import Run, read_run
+from skysieve.maps.files.runfile import Run, is_run_file, read_run
 from skysieve.maps.files.sky import run_model
 from skysieve.maps.files.source import release_caches
 from skysieve.maps.model import SkyModel
@@ -90,7 +90,7 @@ def as_run(channels: Any) -> Run:
     items = [channels] if isinstance(channels, str | os.PathLike | Channel) else list(channels)
     paths = [Path(item) for item in items if isinstance(item, str | os.PathLike)]
     for path in paths:
-        if ".toml" in path.name.lower():
+        if is_run_file(path):
             if len(items) > 1:
                 raise InputError(path, "it is given along with other inputs", "Give it alone")
             return read_run(path)

@@ -6,6 +6,7 @@ import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from skysieve.core.summary import Summary
@@ -24,6 +25,26 @@ class Plot:
     title: str
     caption: str
     draw: Callable[[], "Figure"]
+
+    @cached_property
+    def png(self) -> bytes:
+        buffer = io.BytesIO()
+        with warnings.catch_warnings():
+            # A name in a script that the font lacks is drawn as boxes; tables show it in full.
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure = self.draw()
+            # savefig would lay it out, and draw it, twice.
+            if engine := figure.get_layout_engine():
+                engine.execute(figure)
+                figure.set_layout_engine(None)
+            figure.savefig(
+                buffer,
+                format="png",
+                dpi=DOTS_PER_INCH,
+                metadata={"Software": None},
+                pil_kwargs={"compress_level": 3},
+            )
+        return buffer.getvalue()
 
 
 @dataclass(frozen=True)
@@ -75,22 +96,7 @@ def _render(template: str, values: Mapping[str, object]) -> str:
 
 
 def _png(plot: Plot) -> str:
-    buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        # A name in a script that the font lacks is drawn as boxes; the tables show it in full.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = plot.draw()
-        if engine := figure.get_layout_engine():  # savefig would lay it out, and draw it, twice
-            engine.execute(figure)
-            figure.set_layout_engine(None)
-        figure.savefig(
-            buffer,
-            format="png",
-            dpi=DOTS_PER_INCH,
-            metadata={"Software": None},
-            pil_kwargs={"compress_level": 3},
-        )
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+    return "data:image/png;base64," + base64.b64encode(plot.png).decode()
 
 
 def _cell(value: Any) -> str:

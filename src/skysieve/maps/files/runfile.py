@@ -55,6 +55,11 @@ class Run:
     folder: Path | None = None
 
 
+def is_run_file(path: Path) -> bool:
+    """Also run.toml.txt, as some editors save it."""
+    return ".toml" in map(str.lower, path.suffixes)
+
+
 def read_run(path: Path) -> Run:
     """Paths in the file are relative to it."""
     content = plain_keys(_parse(path), path)
