@@ -7,6 +7,8 @@ Settings are the defaults. It exits 1 if a figure is outside its limits.
 
 import argparse
 import sys
+import warnings
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -16,13 +18,15 @@ from scipy.spatial import KDTree
 
 from benchmarks.measure import markdown
 from skysieve import extract_spectra
+from skysieve.core.errors import SkysieveError, UntrustedWarning
 from skysieve.stars.planes.blocks import split_planes
 from skysieve.stars.simulation.field import simulate_field
+from skysieve.stars.simulation.optics import PIXEL
 from skysieve.stars.simulation.population import H_ALPHA, LIGHT_SPEED, LINES, gaussian, line_width
 from skysieve.stars.simulation.settings import FieldSettings
 
 CLUSTER = FieldSettings(size=100, planes=400, stars=280)
-ORACLE_PLANES = 16
+ORACLE_PLANES, TINY_CUBES = 16, 100
 SIGMAS = 3.5
 """A measured bias is real beyond this many of its own errors."""
 
@@ -160,6 +164,59 @@ def blind(seed):
     ]
 
 
+def crowded(seed):
+    """No catalogue, and 0.6 stars to a square FWHM."""
+    field = simulate_field(replace(CLUSTER, seed=seed, size=120, stars=700, planes=300))
+    result = extract_spectra(field.cube)
+    found, fwhm = np.c_[result.stars["x"], result.stars["y"]], field.optics.fwhm(7000)
+    width = result.psf["fwhm"][150] / PIXEL / field.optics.fwhm(field.wavelength[150])
+    placed = np.mean(KDTree(found).query(field.positions)[0] < 0.1 * fwhm)
+    return [
+        ("share of all stars found within 0.1 FWHM", placed, 0.65, 1),
+        ("error of the FWHM", width - 1, -0.01, 0.01),
+        ("error of the flux scale", scale_miss(field, result), -0.01, 0.01),
+    ]
+
+
+def scale_miss(field, result):
+    """The median of the seven brightest spectra, each over the true stars that it stands for."""
+    found = np.c_[result.stars["x"], result.stars["y"]]
+    distance, nearest = KDTree(found).query(field.positions)
+    near, true = distance < 0.4 * field.optics.fwhm(7000), np.zeros_like(result.flux)
+    np.add.at(true, nearest[near], field.flux[near])
+    best = np.argsort(-true.sum(axis=1))[:7]
+    best = best[true[best].any(axis=1)]
+    return np.nanmedian(result.flux[best] / true[best]) - 1
+
+
+def tiny(seed):
+    """Random cubes 6 to 12 arcsec wide, of 16 to 48 planes. Of ten, four have no catalogue and
+    three a halo. A flux scale that is 5% off counts as wrong."""
+    trusted, wrong = np.zeros((2, TINY_CUBES), bool)
+    for index, rng in enumerate(np.random.default_rng(seed).spawn(TINY_CUBES)):
+        size, (halo, blind, faint, flawed) = rng.integers(30, 61), rng.random(4)
+        settings = FieldSettings(
+            size=int(size),
+            planes=int(rng.integers(16, 49)),
+            stars=max(4, int(size**2 * 0.003 * 13 ** rng.random())),
+            faint_stars=200 * int(faint < 0.3),
+            seed=int(rng.integers(2**31)),
+            psf="halo" if halo < 0.3 else "moffat",
+            fwhm=rng.uniform(0.5, 1.1),
+            beta=rng.uniform(2, 4),
+            defects=bool(flawed < 0.3),
+        )
+        field = simulate_field(settings)
+        with warnings.catch_warnings(), suppress(SkysieveError):
+            warnings.simplefilter("ignore", UntrustedWarning)
+            result = extract_spectra(field.cube, None if blind < 0.4 else field.catalog)
+            trusted[index], wrong[index] = result.trusted, abs(scale_miss(field, result)) > 0.05
+    return [
+        (f"trusted, of {TINY_CUBES}", trusted.sum(), 0.6 * TINY_CUBES, TINY_CUBES),
+        ("trusted but wrong", np.sum(trusted & wrong), 0, 0.05 * TINY_CUBES),
+    ]
+
+
 def emission(seed):
     """Six stars with H-alpha 10 times their continuum, each half a FWHM from an ordinary star."""
     settings = replace(CLUSTER, seed=seed, stars=150, planes=160, emitters=0, defects=True)
@@ -184,7 +241,9 @@ def emission(seed):
     ]
 
 
-CHECKS = {check.__name__: check for check in (halo, lines, steps, dropped, blind, emission)}
+CHECKS = {
+    check.__name__: check for check in (halo, lines, steps, dropped, blind, crowded, tiny, emission)
+}
 
 
 def figures(names, seed):
