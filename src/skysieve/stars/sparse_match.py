@@ -132,7 +132,7 @@ def _fit(seen: Sighting, stars: Array) -> tuple[Array, Array, Sighting]:
 
     def solve(*more: Array) -> tuple[Array, Array, Array]:
         design = np.column_stack([plain, np.ones(len(data)), *more]) / sigma[:, None]
-        lengths = np.linalg.norm(design, axis=0) + 1e-300
+        lengths = np.linalg.norm(design, axis=0) + 1e-100
         normal = (design / lengths).T @ (design / lengths) + 1e-9 * np.eye(len(lengths))
         covariance = np.linalg.inv(normal) / np.outer(lengths, lengths)
         terms = covariance @ (design.T @ (data / sigma))
