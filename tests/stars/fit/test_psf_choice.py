@@ -42,6 +42,13 @@ def test_variation_over_the_field_is_found():
     assert_honest(field, spectra, within=0.25)
 
 
+def test_variation_beyond_the_first_window_is_found_with_no_catalogue():
+    field = field_with(size=150, stars=1100, planes=20, fwhm=0.45, field_variation=0.15)
+    spectra = run(field.cube, None, threads=2)
+    assert "field" in model_of(spectra)
+    assert spectra.summary["quality"]["psf_misfit"] < 0.02
+
+
 def test_what_no_formula_fits_gets_the_empirical_correction():
     field = field_with()
     data, variance = voxels_of(field)

@@ -150,6 +150,9 @@ def _widen(
         lambda: census.run(band, optics, roster, tuning).roster,
     ]
     varies, measured = thread_map(lambda task: task(), tasks)
+    if len(measured) > (1 + _FEW_ADDED) * len(roster):  # the missing stars may have hidden it
+        roster = _select(band, optics, measured)
+        varies = varies_over_field(band, single, roster, tuning)
     if varies:
         fitted = descend([band], single.freeing(par.FIELD), roster, [tuning])
         coefficients = optics.coefficients.copy()
