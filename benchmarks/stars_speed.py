@@ -16,18 +16,24 @@ from benchmarks.measure import REPEATS, Rows, apart, command
 from benchmarks.referee import SHARED, has_peer, job, peer, scene, score
 from skysieve.core.threads import available_cores
 
+RUNS = (), ("--nonnegative",), ("--no-report",), ("--no-report", "--threads", "1")
 PEER_PLANES = 48
 """Neighbours in wavelength, so that the peer's warm starts work. Its time is scaled to the cube."""
 
 
 def tables(work: Path, seed: int) -> Iterator[Rows]:
-    folder, out = scene(work, "full", seed), work / "result"
+    folder = scene(work, "full", seed)
     floor, rows = reading_floor(folder / "cube.fits"), []
     if has_peer("crowdsource"):
         rows.append(apart(_crowdsource, folder, work))
-    for options in ((), ("--nonnegative",), ("--no-report",), ("--no-report", "--threads", "1")):
-        cost = command(*job(folder), *options, out=out, repeats=REPEATS)
-        figures = score(folder, out)
+    outs = {options: work / f"result{index}" for index, options in enumerate(RUNS)}
+    # In turns, so that a slow minute of the machine does not fall on one row.
+    turns = [
+        [command(*job(folder), *options, out=out) for options, out in outs.items()]
+        for _ in range(REPEATS)
+    ]
+    for (options, out), costs in zip(outs.items(), zip(*turns, strict=True), strict=True):
+        cost, figures = min(costs, key=lambda cost: cost.seconds), score(folder, out)
         rows.append(
             {
                 "run": " ".join(["skysieve stars", *options]),
@@ -49,8 +55,9 @@ def _side_by_side(folder: Path, work: Path) -> dict[str, object]:
     """A process of one thread on each core. No use of threads can beat its time for a cube."""
 
     def run(index: int) -> float:
-        line = *job(folder), "--no-report", "--threads", "1"
-        return command(*line, out=work / f"result{index}", repeats=REPEATS).seconds
+        return command(
+            *job(folder), *RUNS[-1], out=work / f"result{index}", repeats=REPEATS
+        ).seconds
 
     with ThreadPoolExecutor(cores := available_cores()) as pool:
         seconds = max(pool.map(run, range(cores))) / cores
