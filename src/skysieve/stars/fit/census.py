@@ -20,8 +20,9 @@ from skysieve.stars.solver.lanes import fill
 _MOST_ROUNDS, _MOST_STEPS, _HASTY_STEPS = 24, 6, 2
 _CALM, _ROUGH = 0.004, 0.03
 """The share of the stars that may still be moving at the end, and before a search."""
-_GROWING = 0.02
-"""While a search adds this share of the stars, settling them finely would be wasted."""
+_GROWING, _MANY = 0.02, 10
+"""While a search adds this share of the stars, and this number, settling them finely would be
+wasted. A few may be a galaxy's light, which the hasty fit's stiff background would leave them."""
 _DETECTION, _KEEP = 6.0, 4.0
 """Significance, on the deep image, to try a new star and to keep it."""
 _MATTERS = 0.6
@@ -61,7 +62,7 @@ class Census:
     ) -> Revision:
         """With `refit`, optics of one order follow the stars as they are added."""
         tried, changed, count, last = np.empty((0, 2)), False, len(roster), False
-        growing = bool(roster.found.all())
+        growing = bool(roster.found.all()) and count > _MANY
         for remaining in range(_MOST_ROUNDS, -1, -1):
             last = last or not remaining
             hasty = growing and not last
@@ -83,7 +84,7 @@ class Census:
             if not len(xy) and unrest[-1] <= _CALM:
                 break
             tried, last = np.vstack([tried, xy]), len(xy) <= _CALM * len(model.flux)
-            growing = len(xy) > _GROWING * len(model.flux)
+            growing = len(xy) > max(_GROWING * len(model.flux), _MANY)
             roster = _admit(roster, optics.origins(xy, band.wavelength), flux, model.fwhm)
             if refit and len(xy):
                 optics = step_once(model)
