@@ -17,3 +17,10 @@ def test_astropy_reads_back_all_that_is_written(tmp_path):
     for name, own in values.items():
         np.testing.assert_array_equal(found.table[name].value, own, strict=True)
     assert found.table["small"].unit == "uK2"
+
+
+def test_edits_to_the_table_that_a_user_holds_are_not_stored(tmp_path):
+    columns = Columns({"cmb": np.array([1.0, 2.0])})
+    columns.table["cmb"] *= 10
+    write_ecsv(columns, tmp_path / "table.ecsv")
+    assert read_ecsv(tmp_path / "table.ecsv").values["cmb"].tolist() == [1, 2]

@@ -1,6 +1,6 @@
 """Small tables of results. Importing astropy's takes longer than most fits, so it is put off."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,8 @@ class Columns:
 
 def write_ecsv(columns: Columns, path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as stream:
-        columns.table.write(stream, format="ascii.ecsv")
+        # A fresh table: the user may have edited the one that `columns` keeps.
+        replace(columns).table.write(stream, format="ascii.ecsv")
 
 
 def read_ecsv(path: Path) -> Columns:
