@@ -19,6 +19,7 @@ from skysieve.stars.fit.descent import (
     across_wavelength,
     at_one_wavelength,
     descend,
+    descend_from_afar,
     scale_error,
     with_orders,
 )
@@ -99,9 +100,8 @@ def _learn(
         for index in np.unique(np.linspace(0, len(bands) - 1, _FEW_BANDS).round().astype(int))
     ]
     optics = across_wavelength(optics, band.wavelength, len(few))
-    rough = [replace(tuning, misfit=0.03, coarse=True)] * len(few)
-    first = descend(few, optics, roster, rough, most_steps=1)
-    descent = descend(few, first.optics, roster, [replace(t, coarse=False) for t in first.tunings])
+    rough = [replace(tuning, misfit=0.03)] * len(few)
+    descent = descend_from_afar(few, optics, roster, rough, coarse_steps=1)
     known, wanted = ([each.wavelength for each in some] for some in (few, bands))
     scales = np.interp(wanted, known, [each.scale for each in descent.tunings])
     nearest = np.abs(np.subtract.outer(wanted, known)).argmin(axis=1)

@@ -7,7 +7,7 @@ import numpy as np
 from skysieve.core.arrays import Array
 from skysieve.stars.fit.band_model import BandModel, Tuning
 from skysieve.stars.fit.bands import Band
-from skysieve.stars.fit.descent import Descent, descend, propose, scale_error
+from skysieve.stars.fit.descent import Descent, descend, descend_from_afar, propose, scale_error
 from skysieve.stars.fit.linearise import BandFit, linearise
 from skysieve.stars.fit.roster import Role, Roster
 from skysieve.stars.psf import parameters as par
@@ -72,9 +72,7 @@ def reconsider_halo(
 
 
 def _fit_halo(bands: list[Band], plain: Descent, roster: Roster) -> Descent:
-    coarse = [replace(tuning, coarse=True) for tuning in plain.tunings]
-    halo = descend(bands, _with_halo(plain.optics), roster, coarse, most_steps=5)
-    return descend(bands, halo.optics, roster, [replace(t, coarse=False) for t in halo.tunings])
+    return descend_from_afar(bands, _with_halo(plain.optics), roster, plain.tunings, coarse_steps=5)
 
 
 def _is_likelier(halo: Descent, plain: Descent) -> bool:

@@ -75,6 +75,15 @@ def descend(
     return Descent(optics, fits, converged)
 
 
+def descend_from_afar(
+    bands: list[Band], optics: Optics, roster: Roster, tunings: list[Tuning], coarse_steps: int
+) -> Descent:
+    """`descend` from a poor start, first with a background too coarse to take up the misfit."""
+    coarse = [replace(tuning, coarse=True) for tuning in tunings]
+    first = descend(bands, optics, roster, coarse, coarse_steps)
+    return descend(bands, first.optics, roster, [replace(t, coarse=False) for t in first.tunings])
+
+
 def step_once(model: BandModel) -> Optics:
     """The optics of a model of one band, a stride at most toward the best."""
     optics = model.optics
