@@ -16,6 +16,7 @@ from benchmarks.referee import has_peer, job, peer, scene, score
 from skysieve.core.threads import available_cores, use_threads
 from skysieve.maps import emission
 from skysieve.maps.analysis import fit_indices
+from skysieve.maps.fitting.fit import Fit
 from skysieve.maps.inputs import load_inputs
 
 DEGRADED_NSIDE = 64
@@ -81,7 +82,11 @@ def _separate(folder: Path, threads: int | None) -> dict[str, object]:
 
 def _fit(folder: Path, method: str) -> dict[str, object]:
     observation, model, settings = load_inputs(folder / "run.toml")
-    call = partial(fit_indices, observation, model, replace(settings, method=method))
+
+    def call() -> Fit:
+        # A new model, so that no repeat finds its checks already made.
+        return fit_indices(observation, replace(model), replace(settings, method=method))
+
     with use_threads(None):
         return {
             "run": f"fit, {method}",

@@ -4,6 +4,7 @@ import pytest
 from skysieve.core.errors import InputError
 from skysieve.maps.lagged.covariances import lagged_covariances
 from skysieve.maps.pixels.geometry import Flat, Sphere
+from skysieve.maps.power.bands import cross_spectra
 from skysieve.maps.simulate.fields import white_modes
 
 PATCH, SPHERE = Flat((20, 17), (0.01, 0.01)), Sphere(16)
@@ -26,6 +27,26 @@ def test_a_patch_matches_a_sum_over_pairs():
         np.testing.assert_allclose(covariance, np.mean(products, axis=0), atol=1e-6)
 
 
+@pytest.mark.parametrize("unit", [1e-25, 1.0, 1e15])
+def test_single_precision_keeps_what_lies_under_a_bright_foreground(unit):
+    rng, grid = np.random.default_rng(4), Flat((96, 80), (0.01, 0.01))
+    law, blind = np.array([1.0, 2.0, 3.0]), np.array([1.0, 1.0, -1.0])
+    maps = 1e4 * np.outer(law, rng.standard_normal(grid.size)) + rng.standard_normal((3, grid.size))
+    maps = (unit * maps).astype(np.float32)
+    found = lagged_covariances(grid, maps, SHIFTS).covariances / unit**2
+    faint = lagged_covariances(grid, blind[None] @ maps / unit, SHIFTS).covariances[:, 0, 0]
+    assert found[0, 0, 0] > 1e7 * faint[0]
+    np.testing.assert_allclose(blind @ found @ blind, faint, atol=1e-3 * faint[0])
+
+
+def test_a_patch_has_the_spectra_of_its_maps():
+    rng = np.random.default_rng(5)
+    maps = rng.standard_normal((3, 3)) @ rng.standard_normal((3, PATCH.size))
+    plain = cross_spectra(PATCH.modes(), PATCH.analyse(maps - maps.mean(axis=1, keepdims=True)))
+    found = lagged_covariances(PATCH, maps, SHIFTS).spectra()
+    np.testing.assert_allclose(found, plain, atol=1e-6 * plain.max())
+
+
 def test_the_sphere_matches_a_sum_over_pairs():
     modes, places = SPHERE.modes(), SPHERE.positions(np.arange(SPHERE.size))
     maps = SPHERE.synthesise(white_modes(SPHERE, np.random.default_rng(1), 2) * (modes.ell < 6))
@@ -45,8 +66,11 @@ def test_influence_is_the_gradient_of_the_covariances(grid, lags, stokes):
     rng = np.random.default_rng(2)
     maps, mask = rng.standard_normal((stokes, 3, grid.size)), np.arange(grid.size) > 40
     found, kernel = lagged_covariances(grid, maps, lags, mask), rng.standard_normal((2, 4, 3, 3))
-    step = lagged_covariances(grid, maps + rng.standard_normal(maps.shape), lags, mask).maps
-    step = step.reshape(maps.shape)
+    step = (maps + rng.standard_normal(maps.shape)) * mask
+    if grid is SPHERE:
+        step = lagged_covariances(grid, step, lags, mask).maps
+    else:
+        step -= step[..., mask].mean(axis=-1, keepdims=True) * mask
     above, below = (lagged_covariances(grid, maps + s * step, lags, mask) for s in (1, -1))
     change = np.tensordot(kernel, above.covariances - below.covariances, 3) / 2
     influence = np.array(list(found.influence(kernel)))

@@ -6,6 +6,7 @@ number of pairs, where eq. 13 has the number of pixels, so that masks and edges 
 """
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
@@ -39,18 +40,26 @@ def lagged_covariances(
     On the sphere they are degrees. Zero lag is always the first. The result has `lags`, `pairs`
     and `covariances` [lag, channel, channel].
     """
-    maps = maps[None] if maps.ndim == 2 else maps
-    inside = np.asarray(np.isfinite(maps).all(axis=(0, 1)))
-    if mask is not None:
-        inside &= np.ravel(mask) > 0
+    channels = maps[:, None] if maps.ndim == 2 else maps.swapaxes(0, 1)
+    return measure_lags(grid, list(channels), lags, mask)
+
+
+def measure_lags(
+    grid: Grid, maps: Sequence[Array], lags: Sequence[float] | Array | None, mask: Flags | None
+) -> Lags:
+    """As `lagged_covariances`, for maps[channel][stokes, pixel], which saves a copy of them all."""
+    inside = np.ones(grid.size, bool) if mask is None else np.ravel(mask) > 0
+    for plane in chain(*maps):
+        inside &= np.isfinite(plane)
     if not inside.any():
         raise InputError("mask", "no pixel in it has data in every channel", "Mask less of the sky")
     measured: Lags
     if isinstance(grid, Flat):
         measured = PatchLags(grid, maps, inside, _shifts(grid, lags))
     else:
-        centred = np.where(inside, maps, 0).astype(np.result_type(maps, np.float32), copy=False)
-        if len(maps) == 1:
+        centred = np.stack(maps, axis=1, dtype=np.result_type(*maps, np.float32))
+        np.copyto(centred, 0, where=~inside)
+        if len(centred) == 1:
             LowOrders(grid, inside).remove(centred)
             centred *= inside
         measured = SphereLags(grid, centred, inside, _angles(grid, lags))

@@ -124,8 +124,7 @@ def _levels(measured: Lags, noise: Noise) -> Array:
 
 def _pixel_power(grid: Grid, noise: Noise, levels: Array) -> Array:
     """[channel, ell]: the noise spectrum in the region used, as a variance for each pixel."""
-    missing = max(grid.lmax + 1 - noise.spectrum.shape[1], 0)
-    spectrum = np.pad(noise.spectrum, ((0, 0), (0, missing)), mode="edge")[:, : grid.lmax + 1]
+    spectrum = noise.spectrum.take(np.arange(grid.lmax + 1), axis=1, mode="clip")
     return np.asarray(spectrum * levels[:, None] / grid.pixel_area)
 
 

@@ -1,5 +1,6 @@
 """`--method lagged`: from a stack of channels to a fit, with priors where they are needed."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 
 import numpy as np
@@ -10,7 +11,7 @@ from skysieve.core.journal import Journal
 from skysieve.maps.fitting.fit import FAINT, FAINT_AT_BOUND, Fit
 from skysieve.maps.identifiability import check_identifiable, count_unknowns
 from skysieve.maps.lagged.algebra import SourceFit
-from skysieve.maps.lagged.covariances import Lags, lagged_covariances
+from skysieve.maps.lagged.covariances import Lags, measure_lags
 from skysieve.maps.lagged.estimator import (
     LaggedFit,
     Noise,
@@ -27,7 +28,7 @@ from skysieve.maps.stack import Stack
 def fit_lagged(stack: Stack, model: SkyModel, settings: MapSettings, journal: Journal) -> Fit:
     """Bedini et al.'s estimator. The stack's noise must be known, or already estimated."""
     maps, noise = _at_one_beam(stack)
-    measured = lagged_covariances(stack.layout.grid, maps, settings.lags, stack.layout.region)
+    measured = measure_lags(stack.layout.grid, maps, settings.lags, stack.layout.region)
     correlated, held = _constraints(model, measured, journal)
     priors = np.reshape([p.prior or (p.start, p.spread) for p in model.free], (-1, 2))
     names = np.array([parameter.name for parameter in model.free], str)
@@ -66,15 +67,15 @@ def fit_lagged(stack: Stack, model: SkyModel, settings: MapSettings, journal: Jo
     return Fit(model, theta, covariance, fit.converged, steps, cost, on_prior, details)
 
 
-def _at_one_beam(stack: Stack) -> tuple[Array, Noise]:
-    """[stokes, channel, pixel] at the widest beam, as eq. 2 assumes, and the noise that is left."""
+def _at_one_beam(stack: Stack) -> tuple[Sequence[Array], Noise]:
+    """[channel][stokes, pixel] at the widest beam, as eq. 2 assumes, and the noise that is left."""
     layout = stack.layout
     if layout.same_beam:
-        return np.stack(stack.values, axis=1), Noise(layout.noise, layout.patterns)
+        return stack.values, Noise(layout.noise, layout.patterns)
     gain = layout.ratio.min(axis=0) / layout.ratio
     gain[:, -1] = 0  # the scales beyond the band limit
     smoothed = layout.modes.scale(stack.coefficients, gain[:, None])
-    maps = layout.grid.synthesise(smoothed, spin=layout.spin).swapaxes(0, 1)
+    maps = list(layout.grid.synthesise(smoothed, spin=layout.spin))
     return maps, Noise(layout.noise * gain**2, layout.patterns)
 
 

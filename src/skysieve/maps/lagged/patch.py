@@ -1,6 +1,6 @@
 """Eq. 13 on a flat patch, where a lag is a shift by whole pixels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
 
 import numpy as np
@@ -19,9 +19,9 @@ SAMPLE_MODES = 3000
 
 
 class PatchLags:
-    """From maps[stokes, channel, pixel], whose values count only where inside[pixel].
+    """From maps[channel][stokes, pixel], whose values count only where inside[pixel].
 
-    maps         [stokes, channel, y, x]: centred, and zero wherever not `inside`.
+    stokes       1 for I, and 2 for Q and U.
     lags         [lag, 2]: shifts (dy, dx) in pixels, the first of them zero.
     pairs        [lag]: how many pairs of usable pixels lie that far apart.
     covariances  [lag, channel, channel].
@@ -30,8 +30,8 @@ class PatchLags:
 
     symmetric = False
 
-    def __init__(self, grid: Flat, maps: Array, inside: Flags, lags: Array) -> None:
-        self.grid, self.inside, self.lags = grid, inside, lags
+    def __init__(self, grid: Flat, maps: Sequence[Array], inside: Flags, lags: Array) -> None:
+        self.grid, self.inside, self.lags, self.stokes = grid, inside, lags, len(maps[0])
         self._margin = np.abs(lags).max(axis=0)
         limits = (np.unique(np.linspace(0, n, REGIONS_A_SIDE + 1).astype(int)) for n in grid.shape)
         self._regions = list(product(*map(pairwise, limits)))
@@ -41,13 +41,14 @@ class PatchLags:
         )
         self.pairs: Array = np.prod(grid.shape - np.abs(lags), axis=1)
         if not inside.all():
-            self.pairs = self._sums(self._pad(inside[None, None])[0]).sum(axis=(0, 2, 3))
-        self._padded, self.maps = self._pad(maps)
-        self.maps -= self.maps.sum(axis=(2, 3), keepdims=True) / int(self.areas.sum())
+            self.pairs = self._sums(self._pad([inside[None]])[0]).sum(axis=(0, 2, 3))
+        self._padded, self._images = self._pad(maps)
+        self._images -= self._padded.sum(axis=(2, 3), keepdims=True) / int(self.areas.sum())
         if not inside.all():
-            self.maps *= used
-        self._shares = self._sums(self._padded)
-        self._shares /= len(maps) * np.maximum(self.pairs, 1)[:, None, None]
+            self._images *= used
+        self._axes = _rotate_to_principal_axes(self._padded.reshape(self.stokes, len(maps), -1))
+        self._shares = self._axes @ self._sums(self._padded) @ self._axes.T
+        self._shares /= self.stokes * np.maximum(self.pairs, 1)[:, None, None]
         self.covariances: Array = self._shares.sum(axis=0)
 
     def noise_correlation(self, power: Array) -> Array:
@@ -72,7 +73,8 @@ class PatchLags:
         lags and channels of kernel[sum, lag, channel, channel] times the covariances."""
         (stokes, channels, _, width), (dy, dx) = self._padded.shape, self._margin
         kernel = kernel / (stokes * self.pairs[:, None, None])
-        both = np.concatenate([kernel, kernel.swapaxes(2, 3)], axis=1).transpose(2, 0, 3, 1)
+        both = np.concatenate([kernel, kernel.swapaxes(2, 3)], axis=1) @ self._axes
+        both = both.transpose(2, 0, 3, 1)
         matrix = both.reshape(channels * len(kernel), -1).astype(self._padded.dtype)
         # With blank margins, a shift of the image is a shift of its flattened array.
         line = self._padded.reshape(stokes, channels, -1)
@@ -92,8 +94,9 @@ class PatchLags:
 
     def spectra(self) -> Array:
         """[ell, channel, channel] of the masked maps, summed over Stokes."""
-        found = self.grid.analyse(self.maps.reshape(*self.maps.shape[:2], -1))
-        return np.asarray(sum(cross_spectra(self.grid.modes(), own) for own in found))
+        found = self.grid.analyse(self._images.reshape(*self._images.shape[:2], -1))
+        rotated = sum(cross_spectra(self.grid.modes(), own) for own in found)
+        return np.asarray(self._axes @ rotated @ self._axes.T)
 
     def mode_sample(self) -> tuple[Array, Array, Array]:
         """A sample of modes: their multipoles, how many each stands for, and phases[lag, mode]."""
@@ -105,15 +108,15 @@ class PatchLags:
         counts = np.add.reduceat(modes.count, limits[:-1], dtype=float)
         return modes.ell[chosen], counts, np.exp(2j * np.pi * (self.lags @ cycles))
 
-    def _pad(self, maps: Array) -> tuple[Array, Array]:
+    def _pad(self, maps: Sequence[Array]) -> tuple[Array, Array]:
         """Masked images with blank margins as wide as the longest lags, and a view without them."""
         (ny, nx), (dy, dx) = self.grid.shape, self._margin
-        shape = (*maps.shape[:-1], ny + 2 * dy, nx + 2 * dx)
-        padded = np.zeros(shape, np.result_type(maps, np.float32))
+        shape = (len(maps[0]), len(maps), ny + 2 * dy, nx + 2 * dx)
+        padded = np.zeros(shape, np.result_type(*maps, np.float32))
         images = padded[..., dy : dy + ny, dx : dx + nx]
-        images[...] = (maps if self.inside.all() else np.where(self.inside, maps, 0)).reshape(
-            images.shape
-        )
+        used = True if self.inside.all() else self.inside.reshape(ny, nx)
+        for channel, values in enumerate(maps):
+            np.copyto(images[:, channel], values.reshape(-1, ny, nx), where=used)
         return padded, images
 
     def _sums(self, padded: Array) -> Array:
@@ -126,12 +129,27 @@ class PatchLags:
         (ups, up), (lefts, left) = (np.unique(steps, return_inverse=True) for steps in self.lags.T)
         views = sliding_window_view(padded, self.grid.shape, (2, 3)).transpose(2, 3, 1, 0, 4, 5)
         sums = np.zeros((len(self._regions), len(self.lags), count, count))
+        beside, above = dx - lefts, dy + ups
         for total, ((top, bottom), (first, last)) in zip(sums, self._regions, strict=True):
             step = 1 + CHUNK_VALUES // ((len(ups) + len(lefts)) * count * stokes * (last - first))
             for row in range(top, bottom, step):
                 tile = views[..., row : min(row + step, bottom), first:last]
-                early = np.array([tile[dy, dx - shift] for shift in lefts], float)
-                late = np.array([tile[dy + shift, dx] for shift in ups], float)
-                early, late = (own.reshape(len(own) * count, -1) for own in (early, late))
+                early = tile[dy, beside].reshape(len(lefts) * count, -1)
+                late = tile[above, dx].reshape(len(ups) * count, -1)
                 total += (early @ late.T).reshape(len(lefts), count, -1, count)[left, :, up]
         return sums
+
+
+def _rotate_to_principal_axes(maps: Array) -> Array:
+    """Rotate maps[stokes, channel, pixel] in place, and give the matrix that undoes it.
+
+    What fixes the indices may be a millionth of the brightest foreground. Once that has a map of
+    its own, sums in single precision lose nothing of the rest.
+    """
+    sample = np.concatenate(maps[..., :: maps.shape[2] // SAMPLE_PIXELS | 1], axis=1, dtype=float)
+    variances, axes = np.linalg.eigh(sample @ sample.T / sample.shape[1])
+    rotation = (axes.T / (np.sqrt(variances[-1]) or 1)).astype(maps.dtype)
+    step = CHUNK_VALUES // (2 * len(sample))
+    for at in range(0, maps.shape[2], step):
+        maps[..., at : at + step] = rotation @ maps[..., at : at + step]
+    return np.linalg.inv(rotation.astype(float))

@@ -25,7 +25,7 @@ class SphereLags:
 
     def __init__(self, grid: Sphere, maps: Array, inside: Flags, lags: Array) -> None:
         self.grid, self.maps, self.inside, self.lags = grid, maps, inside, lags
-        modes, self._spin = grid.modes(), 2 * (len(maps) - 1)
+        modes, self.stokes, self._spin = grid.modes(), len(maps), 2 * (len(maps) - 1)
         self._phases = legendre.wigner_table(grid.lmax, np.radians(lags), self._spin)
         self.pairs: Array = np.full(len(lags), float(grid.size))
         if not inside.all():

@@ -35,7 +35,7 @@ def noise_covariance(
 
     `patterns` are by channel [stokes, pixel], with a mean of 1 in the region used, or None.
     """
-    grid, count, spin = measured.grid, len(kernel), 2 * (len(measured.maps) - 1)
+    grid, count, spin = measured.grid, len(kernel), 2 * (measured.stokes - 1)
     coloured = np.ptp(power, axis=1) > 0
     stride = 1 if coloured.any() else measured.sample_stride()
     total, pulls = np.zeros((count, count)), []
@@ -55,7 +55,7 @@ def noise_covariance(
     if isinstance(measured, PatchLags) and not coloured.any():
         terms = kernel * np.sqrt(np.outer(power[:, 0], power[:, 0]) / measured.pairs[:, None, None])
         terms[:, 0] = (terms[:, 0] + terms[:, 0].swapaxes(1, 2)) / 2**0.5
-        floor = np.tensordot(terms, terms, ((1, 2, 3),) * 2) / len(measured.maps)
+        floor = np.tensordot(terms, terms, ((1, 2, 3),) * 2) / measured.stokes
     else:
         floor = _gaussian_covariance(measured, kernel, power.T[..., None] * np.eye(len(power)))
     # The influences hold noise themselves, so `total` counts noise times noise twice.
@@ -68,7 +68,7 @@ def chance_covariance(
 ) -> Array:
     """The covariance of theta over skies, whose sources correlate by chance despite eq. 5."""
     inverse = unmix(mixing, power.mean(axis=1) + _TINY**0.5)
-    pixels = measured.grid.pixel_area * measured.inside.mean() * len(measured.maps)
+    pixels = measured.grid.pixel_area * measured.inside.mean() * measured.stokes
     signal = measured.spectra() / pixels - power.T[..., None] * np.eye(len(power))
     sources = inverse @ signal @ inverse.T * correlated
     scale = np.sqrt(np.abs(np.einsum("lcc->lc", sources)))[..., None] + _TINY**0.25
@@ -91,4 +91,4 @@ def _gaussian_covariance(measured: Lags, kernel: Array, spectra: Array) -> Array
     gain = np.einsum("ptde,tm->pmde", kernel, phases / measured.pairs[:, None], optimize=True)
     seen = (gain + gain.swapaxes(2, 3).conj()) @ spectra[ell]
     total = np.einsum("pmde,qmed,m->pq", seen, seen, counts, optimize=True).real
-    return np.asarray(total * measured.inside.mean() / (2 * len(measured.maps)))
+    return np.asarray(total * measured.inside.mean() / (2 * measured.stokes))
