@@ -19,7 +19,7 @@ from scipy.spatial import KDTree
 from benchmarks.measure import markdown
 from skysieve import extract_spectra
 from skysieve.core.errors import SkysieveError, UntrustedWarning
-from skysieve.stars.planes.blocks import split_planes
+from skysieve.stars.planes.schedule import split_planes
 from skysieve.stars.simulation.field import simulate_field
 from skysieve.stars.simulation.optics import PIXEL
 from skysieve.stars.simulation.population import H_ALPHA, LIGHT_SPEED, LINES, gaussian, line_width

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -52,6 +52,25 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
         return list(pool.map(function, items))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def share_out(work: Callable[[int, int], object], size: int, least: int) -> None:
+    """`work(start, stop)` over range(size), in as many threads as can have `least` items each."""
+    shares = min(thread_count(), size // max(least, 1))
+    if shares < 2:
+        work(0, size)
+    else:
+        thread_map(lambda n: work(n * size // shares, (n + 1) * size // shares), range(shares))
+
+
+@contextmanager
+def meanwhile(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+    """Yields a function that gives the result of `work`, begun at once if there are threads."""
+    if thread_count() == 1:
+        yield work
+        return
+    with ThreadPoolExecutor(1) as pool:
+        yield pool.submit(copy_context().run, work).result
 
 
 @cache

@@ -10,6 +10,7 @@ from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal
 from skysieve.core.summary import make_summary
+from skysieve.core.threads import meanwhile
 from skysieve.maps import verdict
 from skysieve.maps.analysis import Analysis, analyse, explained_failure
 from skysieve.maps.apply import UNSOLVED, by_component
@@ -21,7 +22,6 @@ from skysieve.maps.filtering.filters import finest_beams, output_gain
 from skysieve.maps.filtering.reconstruct import Maps, lone_wiener, reconstruct, wiener_stands_alone
 from skysieve.maps.filtering.uncertainty import error_maps
 from skysieve.maps.model import SkyModel
-from skysieve.maps.pixels.linear import meanwhile
 from skysieve.maps.prepare import split_parts
 from skysieve.maps.previews import make_preview
 from skysieve.maps.result import KIND, Description, Separation

@@ -10,7 +10,7 @@ import numpy as np
 from skysieve.core.arrays import Array, Flags
 from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal
-from skysieve.core.threads import thread_count, thread_map, use_threads
+from skysieve.core.threads import meanwhile, thread_count, thread_map, use_threads
 from skysieve.maps import bright
 from skysieve.maps.channels import ChannelMap, Observation
 from skysieve.maps.files.regrid import nearest
@@ -18,7 +18,6 @@ from skysieve.maps.fitting.covariance import bin_edges
 from skysieve.maps.layout import NEGLIGIBLE_BEAM, Layout, pad
 from skysieve.maps.model import SkyModel
 from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
-from skysieve.maps.pixels.linear import meanwhile
 from skysieve.maps.pixels.masks import fill_depth, grow
 from skysieve.maps.settings import MapSettings
 from skysieve.maps.stack import (

@@ -55,10 +55,13 @@ class Cube:
     """The extension that was read for each role."""
     voxels: Voxels = field(repr=False)
 
-    def read(self, start: int, stop: int) -> tuple[Array, Array | None]:
+    def read(self, start: int, stop: int, room: Sequence[Array] = ()) -> tuple[Array, Array | None]:
         """Data and variance, float32 [plane, y, x]. Data are NaN at every bad voxel, whose variance
-        means nothing; elsewhere the variance is finite and positive. Threads may call this."""
-        return self.voxels.read(start, min(stop, self.shape[0]))
+        means nothing; elsewhere the variance is finite and positive. Threads may call this.
+
+        `room` is two float32 arrays, at least as large, whose memory the results may take.
+        """
+        return self.voxels.read(start, min(stop, self.shape[0]), room)
 
 
 def open_cube(

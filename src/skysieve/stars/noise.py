@@ -1,5 +1,6 @@
 """The variance of each voxel, and how it depends on that voxel's own noise."""
 
+import threading
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from skysieve.core.arrays import Array
 from skysieve.core.threads import thread_map
 from skysieve.stars.cube import Cube
-from skysieve.stars.solver.lanes import interleave
+from skysieve.stars.solver.lanes import blank, interleave
 
 MEDIAN_SQUARE = 0.4549
 """The median of a squared unit normal deviate."""
@@ -20,6 +21,14 @@ _LEAST_SCALE = 1e-4
 """Keeps the weights of a noiseless simulation finite."""
 
 
+class Workspace(threading.local):
+    """Images [y, x, lane] to use again and again. Each thread sees its own."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        images = (blank(*shape) for _ in range(5))
+        self.data, self.variance, self.residual, self.weights, self.scratch = images
+
+
 @dataclass(frozen=True)
 class Reader:
     """Reads planes into lanes, with variances whether or not the cube has any."""
@@ -30,13 +39,13 @@ class Reader:
     gain: Array
     """[plane]: the rise of the (scaled) variance with the counts."""
 
-    def load(self, start: int, stop: int, data: Array, variance: Array) -> None:
-        """Fill `data` and `variance` [y, x, lane]. Both are zero at bad voxels."""
-        planes, stated = self.cube.read(start, stop)
+    def load(self, start: int, stop: int, room: Workspace) -> None:
+        """Fill `data` and `variance`, zero at bad voxels. It spoils `residual` and `weights`."""
+        planes, stated = self.cube.read(start, stop, (room.residual, room.weights))
         if stated is None:
             stated = _variance_from_scatter(planes, self.gain[start:stop])
-        interleave(planes, planes, 1.0, data)
-        interleave(stated, planes, self.scale, variance)
+        interleave(planes, planes, 1.0, room.data)
+        interleave(stated, planes, self.scale, room.variance)
 
 
 def measure_noise(cube: Cube) -> Reader:

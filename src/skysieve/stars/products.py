@@ -1,9 +1,12 @@
 """The solved planes, gathered into the spectra and tables that the user gets."""
 
+from operator import itemgetter
+
 import numpy as np
 from astropy.table import Column, Table
 
 from skysieve.core.arrays import Array
+from skysieve.core.threads import thread_map
 from skysieve.stars.accounts import Accounts
 from skysieve.stars.alignment import apply_affine
 from skysieve.stars.cube import Cube
@@ -27,7 +30,7 @@ _SNR_PLANES = 400
 def gather(cube: Cube, scene: Scene, solution: Solution, accounts: Accounts) -> Spectra:
     stars = accounts.reported
     rows = (np.cumsum(scene.roster.solved) - 1)[stars]
-    flux, error = solution.flux[rows], solution.error[rows]
+    flux, error, dq = thread_map(itemgetter(rows), (solution.flux, solution.error, solution.dq))
     members = np.flatnonzero(accounts.host >= 0)
     merged = np.bincount(accounts.host[members], scene.roster.flux[members], len(scene.roster))
     hosts = np.flatnonzero(merged[stars])
@@ -52,7 +55,7 @@ def gather(cube: Cube, scene: Scene, solution: Solution, accounts: Accounts) -> 
         wavelength=cube.wavelength,
         flux=flux,
         error=error,
-        dq=solution.dq[rows],
+        dq=dq,
         stars=table,
         skipped=accounts.skipped(cube, scene),
         psf=_psf_table(cube, scene, solution),

@@ -7,9 +7,11 @@ import pytest
 from scipy import sparse
 from solver_samples import SHAPE, dense_stamps, dense_surface, sample_stamps
 
+from skysieve.core.threads import use_threads
 from skysieve.stars.solver.inverse import NEIGHBOURS, inverse_factor, ranks
 from skysieve.stars.solver.lanes import LANES, blank, fill, interleave
 from skysieve.stars.solver.surface import Surface
+from skysieve.stars.solver.system import Stars
 
 RNG = np.random.default_rng(0)
 IMAGE, WEIGHTS = fill(RNG.normal(size=(*SHAPE, LANES))), RNG.uniform(0.5, 2, SHAPE)
@@ -85,3 +87,14 @@ def test_sparse_factor_gives_the_variances(stars, precision):
     factor = inverse_factor(sparse.csr_array(normal), ranks(RNG.random(stars))).toarray()
     ratio = np.sum(factor**2, axis=0) / np.diag(np.linalg.inv(normal))
     assert np.quantile(np.abs(np.sqrt(ratio) - 1), 0.9) < precision
+
+
+def test_threads_share_the_sparse_algebra_without_changing_a_bit(monkeypatch):
+    for name in ("stamps._STARS_A_THREAD", "inverse._STARS_A_THREAD", "lanes._VALUES_A_THREAD"):
+        monkeypatch.setattr(f"skysieve.stars.solver.{name}", 1)
+    stamps, right, found = sample_stamps(100), RNG.normal(size=(100, 2 * LANES)), []
+    for threads in (1, 3):
+        with use_threads(threads):
+            stars = Stars(stamps, WEIGHTS, np.zeros(100), right[:, 0])
+            found.append(np.c_[stars.normal.toarray(), stars.factor.toarray(), stars.invert(right)])
+    assert np.array_equal(*found)

@@ -1,9 +1,6 @@
 """Linear combinations of maps, with weights that may depend on the multipole."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from contextvars import copy_context
+from collections.abc import Callable, Sequence
 from itertools import product
 from typing import TypeVar
 
@@ -23,16 +20,6 @@ MODES_FOR_PRODUCT = 40  # a multipole with more modes is worth a matrix product 
 def over_blocks(work: Callable[[slice], Result], size: int) -> list[Result]:
     """`work` of consecutive slices of range(size), in threads."""
     return _spread(work, [slice(at, min(at + BLOCK, size)) for at in range(0, size, BLOCK)])
-
-
-@contextmanager
-def meanwhile(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
-    """Yields a function that gives the result of `work`, begun at once if there are threads."""
-    if thread_count() == 1:
-        yield work
-        return
-    with ThreadPoolExecutor(1) as pool:
-        yield pool.submit(copy_context().run, work).result
 
 
 def _spread(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

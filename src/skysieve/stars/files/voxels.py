@@ -1,5 +1,6 @@
 """Stored data, noise and flags, turned into float32 data and variances with NaN for bad voxels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,10 +36,11 @@ class Voxels:
     outside: Flags | None = None
     """[y, x]: spaxels that the user left out."""
 
-    def read(self, start: int, stop: int) -> tuple[Array, Array | None]:
+    def read(self, start: int, stop: int, room: Sequence[Array] = ()) -> tuple[Array, Array | None]:
         planes = self.planes[start:stop]
-        data = np.empty((len(planes), *self.data.shape[1:]), np.float32)
-        variance = None if self.noise is None else np.empty_like(data)
+        shape = len(planes), *self.data.shape[1:]
+        data, spare = (np.ndarray(shape, np.float32, each) for each in room or (None, None))
+        variance = None if self.noise is None else spare
         step = max(1, _CHUNK_VOXELS // (data.shape[1] * data.shape[2]))
         with np.errstate(all="ignore"):
             for first in range(0, len(planes), step):

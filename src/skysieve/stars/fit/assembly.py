@@ -1,15 +1,14 @@
 """The order in which the scene is fitted: from one band to all, and from a window to the field."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
 
 from skysieve.core.arrays import Array
 from skysieve.core.errors import FitError
-from skysieve.core.threads import thread_map
+from skysieve.core.threads import meanwhile, thread_map
 from skysieve.stars.fit.band_model import BandModel, Tuning
 from skysieve.stars.fit.bands import Band, reference
 from skysieve.stars.fit.census import Census
@@ -145,11 +144,9 @@ def _widen(
     """Take the optics that a window gave to the whole field and all its stars."""
     tuning, single = replace(tuning, scale=1.0), at_one_wavelength(optics, band.wavelength)
     roster = _select(band, optics, first_fluxes(band, optics, roster))
-    tasks: list[Callable[[], Any]] = [
-        lambda: varies_over_field(band, single, roster, tuning),
-        lambda: census.run(band, optics, roster, tuning).roster,
-    ]
-    varies, measured = thread_map(lambda task: task(), tasks)
+    with meanwhile(partial(varies_over_field, band, single, roster, tuning)) as answer:
+        measured = census.run(band, optics, roster, tuning).roster
+        varies = answer()
     if len(measured) > (1 + _FEW_ADDED) * len(roster):  # the missing stars may have hidden it
         roster = _select(band, optics, measured)
         varies = varies_over_field(band, single, roster, tuning)

@@ -13,7 +13,7 @@ from skysieve.stars.fit.roster import Role, Roster
 from skysieve.stars.noise import extra_variance, robust_variance
 from skysieve.stars.planes.weights import reject_spikes, sharpness
 from skysieve.stars.psf.optics import Optics
-from skysieve.stars.solver.lanes import LANES, blank, fill
+from skysieve.stars.solver.lanes import blank, fill, in_all_lanes
 from skysieve.stars.solver.problem import Problem
 from skysieve.stars.solver.stamps import Stamps, boxes_around, join
 from skysieve.stars.solver.surface import Surface, knot_spacings
@@ -173,7 +173,7 @@ class BandModel:
 
     def _fit_background(self, stars: Stars, start: Array, like: Background | None) -> None:
         """Solve roughly, with ever closer knots until the background stops asking for them."""
-        self._start, weights = start, self._in_lanes(self.weights)
+        self._start, weights = start, in_all_lanes(self.weights)
         residual = self._less_stars(self._expected)
         templates = self.haze[None].astype(np.float32)
         spacings = knot_spacings(self.optics.shape, self.fwhm, self.tuning.spacing)
@@ -195,9 +195,6 @@ class BandModel:
         if problem.is_bent()[0]:
             problem.solve(100 * self._tolerance)
         self.problem, self.tuning = problem, replace(self.tuning, level=level)
-
-    def _in_lanes(self, image: Array) -> Array:
-        return np.repeat(image.astype(np.float32)[..., None], LANES, axis=2)
 
     def _less_stars(self, flux: Array) -> Array:
         known = self.psf.image(self.xy, flux) + self.haze + self.merged + self.band.sky
@@ -221,7 +218,7 @@ class BandModel:
         self.weights.reshape(-1)[spikes] = 0
         if robust:
             self.weights /= 1 + residual**2 * self.weights / _CAUCHY_WIDTH**2
-        problem.weigh(self._in_lanes(self.weights))
+        problem.weigh(in_all_lanes(self.weights))
 
     def _take_solution(self) -> None:
         problem, count = self.problem, len(self.xy)

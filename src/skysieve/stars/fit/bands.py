@@ -1,16 +1,16 @@
 """A few deep images across the wavelength range, each the mean of neighbouring planes."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.core.errors import InputError
 from skysieve.core.threads import thread_map
-from skysieve.stars.noise import Reader
+from skysieve.stars.noise import Reader, Workspace
 from skysieve.stars.planes.weights import reject_spikes, sharpness, unbiased_weights
-from skysieve.stars.solver.lanes import LANES, blank, fill
+from skysieve.stars.solver.lanes import LANES, fill
 
 BANDS = 10
 _ENOUGH_PLANES = 96
@@ -59,9 +59,9 @@ class Band:
 
 def read_bands(reader: Reader) -> list[Band]:
     """Up to `BANDS` bands. A stretch of blank planes gives none."""
-    planes = reader.cube.shape[0]
+    planes, room = reader.cube.shape[0], Workspace(reader.cube.shape[1:])
     sections = np.array_split(np.arange(planes), min(BANDS, planes))
-    bands = [band for band in thread_map(lambda part: _read(reader, part), sections) if band]
+    bands = [band for band in thread_map(partial(_read, reader, room), sections) if band]
     if not bands:
         cause = "it has no usable voxels in the chosen region and wavelengths"
         raise InputError(reader.cube.name, cause, "Check the cube, its mask and the options")
@@ -75,9 +75,9 @@ def reference(bands: list[Band]) -> int:
     return int(np.argmin(np.where(worth > 0.6 * worth.max(), distance, np.inf)))
 
 
-def _read(reader: Reader, section: Array) -> Band | None:
+def _read(reader: Reader, room: Workspace, section: Array) -> Band | None:
     shape = reader.cube.shape[1:]
-    data, variance, weights = blank(*shape), blank(*shape), blank(*shape)
+    data, variance, weights = room.data, room.variance, room.weights
     total, spread, cover = np.zeros((3, *shape))
     chunks = np.array_split(section, -(-len(section) // LANES))
     planes, shares = [], []
@@ -85,11 +85,11 @@ def _read(reader: Reader, section: Array) -> Band | None:
         # A thin band borrows its neighbours' planes, only to tell its cosmic rays by.
         extra = _FEWEST_COMPARED // 2 * (len(chunk) < _FEWEST_COMPARED)
         first = max(chunk[0] - extra, 0)
-        reader.load(first, chunk[-1] + 1 + extra, data, variance)
-        share, present = _plane_weights(variance), (variance > 0).astype(np.float32)
+        reader.load(first, chunk[-1] + 1 + extra, room)
+        share, present = _plane_weights(variance), np.greater(variance, 0, out=room.scratch)
         if np.count_nonzero(share) >= _FEWEST_COMPARED:
             mean = data @ share / np.maximum(present @ share, share[share > 0].min())
-            residual = data - mean[..., None]
+            residual = np.subtract(data, mean[..., None], out=room.residual)
             unbiased_weights(data, residual, variance, fill(np.zeros(1)), weights)
             sharp = sharpness(_CAUTIOUS_FWHM)
             spikes = reject_spikes(data, residual, weights, sharp, _CAUTIOUS_TOLERANCE, True)

@@ -7,6 +7,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from skysieve.core.arrays import Array, Flags
+from skysieve.core.threads import thread_map
 from skysieve.stars.detection import find_peaks
 from skysieve.stars.fit.band_model import BandModel, Tuning
 from skysieve.stars.fit.bands import Band
@@ -16,6 +17,7 @@ from skysieve.stars.fit.roster import Role, Roster
 from skysieve.stars.noise import MEDIAN_SQUARE, extra_variance
 from skysieve.stars.psf.optics import Optics
 from skysieve.stars.solver.lanes import fill
+from skysieve.stars.solver.stamps import Stamps
 
 _MOST_ROUNDS, _MOST_STEPS, _HASTY_STEPS = 24, 6, 2
 _CALM, _ROUGH = 0.004, 0.03
@@ -176,8 +178,11 @@ def _set_slack(model: BandModel, roster: Roster, singly: bool) -> tuple[Roster, 
     before = model.roster[model.roster.solved]
     weights = fill(model.weights[..., None])
     weighted = fill((model.weights * model.residual)[..., None])
-    information = np.transpose([s.squared().collect(weights)[:, 0] for s in model.slopes])
-    pull = np.transpose([s.collect(weighted)[:, 0] for s in model.slopes]).astype(float)
+
+    def along(slope: Stamps) -> tuple[Array, Array]:
+        return slope.squared().collect(weights)[:, 0], slope.collect(weighted)[:, 0].astype(float)
+
+    information, pull = map(np.transpose, zip(*thread_map(along, model.slopes), strict=True))
     usable = (before.role == Role.FREE) & ~before.found & (model.flux > 10 * model.error)
     usable &= information.min(axis=1) > 0
     sharpest = information.max(axis=1)

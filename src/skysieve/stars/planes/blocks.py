@@ -1,28 +1,25 @@
 """Solving one block of planes: neighbours that share their stamps and their inverse."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
+from threading import Lock
 
 import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.stars.fit.band_model import TETHER
 from skysieve.stars.fit.roster import Role
-from skysieve.stars.noise import Reader
+from skysieve.stars.noise import Reader, Workspace
 from skysieve.stars.planes.calibration import tally_residuals
 from skysieve.stars.planes.weights import reject_spikes, sharpness, unbiased_weights
 from skysieve.stars.scene import Scene
-from skysieve.stars.solver.lanes import LANES, blank, fill
+from skysieve.stars.solver.lanes import LANES, blank, fill, in_all_lanes
 from skysieve.stars.solver.nonnegative import solve_bounded
 from skysieve.stars.solver.problem import TOLERANCE, Problem
 from skysieve.stars.solver.stamps import Stamps, box_starts, boxes_around
 from skysieve.stars.solver.surface import Surface, knot_spacings
 from skysieve.stars.solver.system import Background, Stars
 
-_MOST_PLANES = 12 * LANES
-_WIDEST = 0.12
-"""In ln(wavelength). Over this, stamps quadratic in wavelength are good to 1e-4 of their peak."""
 _NEGLIGIBLE = 0.003
 """Of the sky's noise: a change of a star's light across a block that is not worth following."""
 _MOST_SCREENINGS = 4
@@ -31,32 +28,16 @@ _EXCESS_EACH = 1e-3
 """The chi-square a star that may be left for `Problem.remainder` to take up."""
 
 
-def split_planes(wavelength: Array) -> list[range]:
-    """Blocks of planes, in whole numbers of lanes where the wavelengths allow.
-
-    They are of about one size, so that threads finish together.
-    """
-    blocks, start = [], 0
-    while start < len(wavelength):
-        count = int(np.searchsorted(wavelength, wavelength[start] * np.exp(_WIDEST))) - start
-        if start + count < len(wavelength) and count > LANES:
-            count -= count % LANES
-        left = len(wavelength) - start
-        even = LANES * math.ceil(left / math.ceil(left / min(count, _MOST_PLANES)) / LANES)
-        blocks.append(range(start, start + min(count, even)))
-        start = blocks[-1].stop
-    return blocks
-
-
 @dataclass(frozen=True)
 class Chunk:
-    """Up to `LANES` solved planes. Its images [y, x, lane] last until the block solves another."""
+    """Up to `LANES` solved planes. Its images [y, x, lane] last until its thread solves another."""
 
     planes: range
     data: Array
     variance: Array
     residual: Array
     weights: Array
+    scratch: Array
     spikes: Array
     """Flat indices of the voxels that were rejected."""
     flux: Array
@@ -83,10 +64,12 @@ class Chunk:
 
 
 class Block:
-    """Not to be shared between threads."""
+    """Its `chunks` may be solved by several threads at once."""
 
-    def __init__(self, reader: Reader, scene: Scene, planes: range) -> None:
-        self.reader, self.scene, self.planes = reader, scene, planes
+    def __init__(self, reader: Reader, scene: Scene, planes: range, room: Workspace) -> None:
+        self.reader, self.scene, self._room = reader, scene, room
+        parts = [planes[start : start + LANES] for start in range(0, len(planes), LANES)]
+        self.chunks, self._parts, self._lock = len(parts), iter(parts), Lock()
         self._wavelength = reader.cube.wavelength
         self._ends = self._wavelength[[planes[0], planes[-1]]]
         self.middle = float(self._ends.mean())
@@ -94,9 +77,6 @@ class Block:
         self._spacings = knot_spacings(scene.optics.shape, self.fwhm, scene.spacing)
         self._backgrounds: dict[int, Background] = {}
         self._stars: Stars | None = None
-        self._data, self._variance, self._residual, self._weights, self.scratch = (
-            blank(*scene.optics.shape) for _ in range(5)
-        )
 
     @cached_property
     def stamps(self) -> Stamps:
@@ -122,11 +102,32 @@ class Block:
         sets = [boxes_around(xy, radius, self.scene.optics.shape) for radius in (core, 2 * core)]
         return [Stamps(boxes, np.ones((1, box_starts(boxes)[-1]), np.float32)) for boxes in sets]
 
-    def solve(self, planes: range) -> Chunk | None:
-        """None if the planes are blank."""
-        scene, data, residual = self.scene, self._data, self._residual
-        self.reader.load(planes.start, planes.stop, data, self._variance)
-        if not (self._variance[::7].max() or self._variance.max()):
+    @cached_property
+    def fitted_products(self) -> Array:
+        """[lag]: the whitened products of the part of white noise that the stars absorb."""
+        assert self._stars is not None
+        stars, image = self._stars, blank(*self.scene.optics.shape)
+        white = np.random.default_rng(0).standard_normal((len(self.stamps), LANES), np.float32)
+        self.stamps.draw(stars.sample(white), image)
+        weights = in_all_lanes(stars.weights)
+        return np.asarray(
+            tally_residuals(image, image, weights, self._room.scratch)[0].mean(axis=0)
+        )
+
+    def solve_next(self) -> tuple[range, Chunk | None]:
+        """The next planes, and their solution unless they are blank."""
+        with self._lock:
+            planes = next(self._parts)
+            # The first live chunk gives the inverse for all, so results do not depend on timing.
+            if self._stars is None:
+                return planes, self._solve(planes)
+        return planes, self._solve(planes)
+
+    def _solve(self, planes: range) -> Chunk | None:
+        scene, room = self.scene, self._room
+        data, residual = room.data, room.residual
+        self.reader.load(planes.start, planes.stop, room)
+        if not (room.variance[::7].max() or room.variance.max()):
             return None
         wavelength = self._wavelength[planes]
         phase = fill((wavelength - self.middle) / (np.ptp(self._ends) / 2 or 1))
@@ -145,35 +146,25 @@ class Block:
             previous, spikes = spikes, self._screen(planes)
             if screening and not self._matter(np.setxor1d(previous, spikes)):
                 break
-            problem.weigh(self._weights, rescale=not np.array_equal(previous, spikes))
+            problem.weigh(room.weights, rescale=not np.array_equal(previous, spikes))
             before = problem.x.copy()
             problem.solve(TOLERANCE + _EXCESS_EACH * problem.count)
             if np.array_equal(before, problem.x):
                 break
         flux = continuum + problem.flux + problem.remainder
-        images = data, self._variance, residual, self._weights
+        images = data, room.variance, residual, room.weights, room.scratch
         return Chunk(planes, *images, spikes, flux, continuum, problem)
 
-    @cached_property
-    def fitted_products(self) -> Array:
-        """[lag]: the whitened products of the part of white noise that the stars absorb."""
-        assert self._stars is not None
-        stars, image = self._stars, blank(*self.scene.optics.shape)
-        white = np.random.default_rng(0).standard_normal((len(self.stamps), LANES), np.float32)
-        self.stamps.draw(stars.sample(white), image)
-        weights = np.repeat(stars.weights[..., None], LANES, axis=2)
-        return np.asarray(tally_residuals(image, image, weights, self.scratch)[0].mean(axis=0))
-
     def _screen(self, planes: range) -> Array:
-        gain = fill(self.reader.gain[planes])
-        unbiased_weights(self._data, self._residual, self._variance, gain, self._weights)
+        room, gain = self._room, fill(self.reader.gain[planes])
+        unbiased_weights(room.data, room.residual, room.variance, gain, room.weights)
         tolerance = max(_LEAST_TOLERANCE, 2 * self.scene.misfit)
         sharp = sharpness(self.fwhm)
-        return reject_spikes(self._data, self._residual, self._weights, sharp, tolerance)
+        return reject_spikes(room.data, room.residual, room.weights, sharp, tolerance)
 
     def _matter(self, voxels: Array) -> bool:
         """Whether any of these voxels, which changed sides, is more than a borderline case."""
-        residual, variance = self._residual.reshape(-1), self._variance.reshape(-1)
+        residual, variance = self._room.residual.reshape(-1), self._room.variance.reshape(-1)
         return bool(np.any(residual[voxels] ** 2 > 36 * variance[voxels]))
 
     def _solve_roughly(self, phase: Array) -> Problem:
@@ -194,11 +185,11 @@ class Block:
         return problem
 
     def _problem(self, level: int, phase: Array) -> Problem:
-        scene = self.scene
+        scene, room = self.scene, self._room
         blend = scene.blend(np.array([self.middle]))[:, 0]
         if self._stars is None:
-            lanes = np.count_nonzero(self._weights.max(axis=(0, 1)))
-            weights = self._weights @ np.full(LANES, 1 / lanes, np.float32)
+            lanes = np.count_nonzero(room.weights.max(axis=(0, 1)))
+            weights = room.weights @ np.full(LANES, 1 / lanes, np.float32)
             solved = scene.roster[scene.roster.solved]
             expected = np.maximum(
                 solved.flux * (blend @ scene.scales), 1e-3 * scene.reference.plane_noise
@@ -208,8 +199,6 @@ class Block:
         if level not in self._backgrounds:
             surface = Surface(np.tensordot(blend, scene.templates, 1), self._spacings[level])
             self._backgrounds[level] = Background(self._stars, surface)
-        problem = Problem(
-            self._stars, self._backgrounds[level], self._residual, self.scratch, phase
-        )
-        problem.weigh(self._weights)
+        problem = Problem(self._stars, self._backgrounds[level], room.residual, room.scratch, phase)
+        problem.weigh(room.weights)
         return problem

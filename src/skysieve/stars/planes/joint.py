@@ -5,15 +5,16 @@ from typing import TypeAlias
 
 import numpy as np
 
-from skysieve.core.threads import thread_map
-from skysieve.stars.noise import Reader
+from skysieve.core.threads import thread_count, thread_map
+from skysieve.stars.noise import Reader, Workspace
 from skysieve.stars.planes.batch import Batch, Refit
-from skysieve.stars.planes.blocks import Block, Chunk, split_planes
+from skysieve.stars.planes.blocks import Block, Chunk
+from skysieve.stars.planes.schedule import in_turns, split_planes
 from skysieve.stars.planes.tally import Tally
 from skysieve.stars.psf import parameters as par
 from skysieve.stars.scene import Scene, Solution
 from skysieve.stars.settings import StarSettings
-from skysieve.stars.solver.lanes import LANES, fill
+from skysieve.stars.solver.lanes import fill
 
 Keeper: TypeAlias = Callable[[range, Chunk | None], None]
 
@@ -32,43 +33,41 @@ def solve_planes(
     `refit` replaces the free stars' fluxes by another method's, and `keep` is shown every chunk, or
     None for blank planes. Both are called from threads, in any order.
     """
-    tally = Tally(scene, reader.cube.wavelength)
+    tally, room = Tally(scene, reader.cube.wavelength), Workspace(scene.optics.shape)
 
-    def solve(planes: range) -> None:
-        block = Block(reader, scene, planes)
-        for start in range(0, len(planes), LANES):
-            part = planes[start : start + LANES]
-            if chunk := block.solve(part):
-                tally.add_errors(block, chunk)
-                optimal = (
-                    np.maximum(chunk.flux, 0)
-                    if refit or settings.nonnegative
-                    else chunk.flux.copy()
-                )
-                if refit:
-                    batch = _batch(block, chunk)
-                    tally.adopt(chunk, batch, refit(batch))
-                elif not settings.weighted:
-                    chunk.solve_unweighted()
-                if settings.nonnegative and not refit:
-                    chunk.solve_nonnegative()
-                if refit or not settings.weighted:
-                    tally.add_scatter(chunk, chunk.flux - optimal)
-                tally.add_fluxes(chunk)
-            if keep:
-                keep(part, chunk)
-            advance(len(part))
+    def solve(block: Block) -> None:
+        planes, chunk = block.solve_next()
+        if chunk:
+            tally.add_errors(block, chunk)
+            optimal = (
+                np.maximum(chunk.flux, 0) if refit or settings.nonnegative else chunk.flux.copy()
+            )
+            if refit:
+                batch = _batch(block, chunk)
+                tally.adopt(chunk, batch, refit(batch))
+            elif not settings.weighted:
+                chunk.solve_unweighted()
+            if settings.nonnegative and not refit:
+                chunk.solve_nonnegative()
+            if refit or not settings.weighted:
+                tally.add_scatter(chunk, chunk.flux - optimal)
+            tally.add_fluxes(chunk)
+        if keep:
+            keep(planes, chunk)
+        advance(len(planes))
 
-    thread_map(solve, split_planes(reader.cube.wavelength))
+    blocks = (Block(reader, scene, part, room) for part in split_planes(reader.cube.wavelength))
+    thread_map(solve, in_turns(blocks, thread_count()))
     return tally.solution(reader.scale)
 
 
 def sample_planes(reader: Reader, scene: Scene, planes: Sequence[int]) -> list[Batch]:
     """A batch for each of these planes that is not blank."""
+    room = Workspace(scene.optics.shape)
 
     def solve(plane: int) -> Batch | None:
-        block = Block(reader, scene, range(plane, plane + 1))
-        chunk = block.solve(block.planes)
+        block = Block(reader, scene, range(plane, plane + 1), room)
+        _, chunk = block.solve_next()
         return _batch(block, chunk) if chunk else None
 
     return [batch for batch in thread_map(solve, planes) if batch]

@@ -1,11 +1,13 @@
 """Collecting the solved chunks into spectra, errors, flags and white-light images."""
 
+from functools import partial
 from threading import Lock
 
 import numpy as np
 from scipy import sparse
 
 from skysieve.core.arrays import Array
+from skysieve.core.threads import thread_map
 from skysieve.stars.flags import PlaneFlag
 from skysieve.stars.planes.batch import Batch, Refit
 from skysieve.stars.planes.blocks import Block, Chunk
@@ -24,7 +26,7 @@ class Tally:
         parameters = scene.optics.at(wavelength)
         self._fwhm, self._beta = np.exp(parameters[:, par.WIDTH]), 1 / parameters[:, par.WING]
         shape = len(scene.boxes), planes
-        self._flux, self._error = (np.full(shape, np.nan, np.float32) for _ in range(2))
+        self._flux, self._error = thread_map(partial(np.full, shape), [np.float32("nan")] * 2)
         self._dq = np.full(shape, PlaneFlag.NO_DATA, np.uint8)
         products, fitted = np.zeros((2, planes, len(LAGS)))
         self._moments = Moments(products, fitted, np.zeros(planes))
@@ -47,7 +49,7 @@ class Tally:
         """Call it while the chunk holds the weighted, unconstrained solution."""
         problem, count, at = chunk.problem, len(chunk.planes), _span(chunk)
         products, voxels, sums = tally_residuals(
-            chunk.data, chunk.residual, chunk.weights, block.scratch
+            chunk.data, chunk.residual, chunk.weights, chunk.scratch
         )
         self._moments.products[at], self._moments.count[at] = products[:count], voxels[:count]
         self._moments.fitted[at] = block.fitted_products + problem.freedom()[:count, None]
@@ -112,7 +114,7 @@ def _span(chunk: Chunk) -> slice:
 
 def _flags(block: Block, chunk: Chunk, voxels: Array) -> Array:
     """[star, lane], given the number of live `voxels` in each plane."""
-    (core, around), marks = block.squares, block.scratch
+    (core, around), marks = block.squares, chunk.scratch
     dq = np.zeros((len(core), LANES), np.uint8)
     if (voxels < marks[..., 0].size).any():
         dq[core.collect(np.equal(chunk.variance, 0, out=marks)) > 0] |= PlaneFlag.BAD_CORE.value

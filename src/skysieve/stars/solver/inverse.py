@@ -6,6 +6,7 @@ its cost is proportional to the number of stars. It serves as the preconditioner
 errors and the correlations between neighbours.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,14 @@ from scipy import sparse
 
 from skysieve.core.arrays import Array
 from skysieve.core.jit import kernel
+from skysieve.core.threads import share_out
 from skysieve.stars.solver.lanes import LANES, load, multiply, multiply_add, spread, store
 
 NEIGHBOURS = 28
 """Enough for variances within a few percent at one star to a square FWHM."""
 
 _LEAST_PIVOT = 1e-6
+_STARS_A_THREAD = 200
 
 
 def inverse_factor(normal: Any, rank: Array) -> Any:
@@ -32,7 +35,9 @@ def inverse_factor(normal: Any, rank: Array) -> Any:
     cosines = (
         normal.data.astype(np.float32) * np.repeat(unit, np.diff(starts)) * unit[normal.indices]
     )
-    columns, values = _rows(starts, indices, cosines, rank.astype(np.int32))
+    columns, values = (np.zeros((count, NEIGHBOURS + 1), kind) for kind in (np.int32, np.float32))
+    rows = partial(_rows, starts, indices, cosines, rank.astype(np.int32), columns, values)
+    share_out(rows, count, _STARS_A_THREAD)
     starts = np.arange(count + 1, dtype=np.int32) * (NEIGHBOURS + 1)
     entries = (values * unit[columns]).ravel(), columns.ravel(), starts
     factor = sparse.csr_array(entries, shape=normal.shape)
@@ -46,13 +51,21 @@ def ranks(brightness: Array) -> Array:
 
 
 @kernel
-def _rows(starts: Array, indices: Array, cosines: Array, rank: Array) -> tuple[Array, Array]:
+def _rows(
+    starts: Array,
+    indices: Array,
+    cosines: Array,
+    rank: Array,
+    columns: Array,
+    values: Array,
+    first: int,
+    last: int,
+) -> None:
     count, spare = len(rank), NEIGHBOURS + 1
-    columns, values = np.zeros((count, spare), np.int32), np.zeros((count, spare), np.float32)
     strength, local = np.zeros(spare, np.float32), np.zeros((spare, LANES), np.float32)
     # The spare column takes the entries of stars that were not chosen, without a branch.
     slot = np.full(count, spare, np.uint8)
-    for star in range(count):
+    for star in range(np.uint64(first), np.uint64(last)):
         chosen, row, size = columns[star], values[star], 0
         for entry in range(starts[star], starts[star + 1]):
             if rank[indices[entry]] < rank[star]:
@@ -82,4 +95,3 @@ def _rows(starts: Array, indices: Array, cosines: Array, rank: Array) -> tuple[A
                 total -= local[a, b] * row[b]
             row[a] = total / local[a, a]
             slot[chosen[a]] = spare
-    return columns, values

@@ -16,12 +16,14 @@ from numba.extending import intrinsic, models, register_model
 
 from skysieve.core.arrays import Array
 from skysieve.core.jit import kernel
+from skysieve.core.threads import share_out
 
 LANES = 32
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INDEX = ir.IntType(32)
 _CACHE_LINE = 64
+_VALUES_A_THREAD = 2**19
 _TILE = 128
 """Pixels whose lanes stay in the first-level cache."""
 
@@ -151,6 +153,11 @@ def fill(values: Array) -> Array:
     return filled
 
 
+def in_all_lanes(values: Array) -> Array:
+    """`values` [...] as float32 [..., lane]. Unlike np.repeat, it releases the GIL."""
+    return np.full((*values.shape, LANES), values.astype(np.float32)[..., None])
+
+
 def interleave(planes: Array, usable: Array, factor: float, out: Array) -> None:
     """Copy `factor` * [plane, y, x] into `out` [y, x, lane], as zero where `usable` is NaN."""
     planes, usable = (np.ascontiguousarray(each, np.float32) for each in (planes, usable))
@@ -190,7 +197,12 @@ def apply_sparse(matrix: Any, right: Array) -> Array:
     """A float32 CSR matrix times `right` [row, column], whose columns are whole sets of lanes."""
     out = np.empty((matrix.shape[0], right.shape[1]), np.float32)
     starts, columns = (np.asarray(each, np.int32) for each in (matrix.indptr, matrix.indices))
-    _apply_sparse(starts, columns, matrix.data, np.ascontiguousarray(right, np.float32), out)
+    right = np.ascontiguousarray(right, np.float32)
+
+    def work(start: int, stop: int) -> None:
+        _apply_sparse(starts[start:], columns, matrix.data, right, out[start:stop])
+
+    share_out(work, len(out), _VALUES_A_THREAD // right.shape[1])
     return out
 
 

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from skysieve.core.arrays import Array
 from skysieve.core.jit import kernel
+from skysieve.core.threads import share_out
 from skysieve.stars.solver.lanes import (
     LANES,
     add_up,
@@ -24,6 +25,7 @@ from skysieve.stars.solver.lanes import (
 from skysieve.stars.solver.tiles import Tiles
 
 _MIDDLE = np.zeros(LANES, np.float32)
+_STARS_A_THREAD = 500
 
 
 @dataclass(frozen=True)
@@ -80,8 +82,14 @@ class Stamps:
         fields = self.boxes[order], self.starts[order], padded(self.values[0])
         rows, columns = _pairs(fields[0])
         sums = np.empty(len(rows), np.float32)
-        weighted = np.zeros(np.diff(self.starts).max(initial=0) + LANES, np.float32)
-        _overlaps(*fields, padded(weights), weights.shape[1], rows, columns, weighted, sums)
+        largest, image = np.diff(self.starts).max(initial=0), (padded(weights), weights.shape[1])
+
+        def work(start: int, stop: int) -> None:
+            own = slice(*np.searchsorted(rows, np.array([start, stop], rows.dtype)))
+            weighted = np.zeros(largest + LANES, np.float32)
+            _overlaps(*fields, *image, rows[own], columns[own], weighted, sums[own])
+
+        share_out(work, len(self), _STARS_A_THREAD)
         order = order.astype(np.int32)
         half = sparse.csr_array((sums, (order[rows], order[columns])), shape=(len(self),) * 2)
         return (half + half.T).tocsr()
