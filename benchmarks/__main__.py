@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.measure import Unavailable, markdown
 
-PARTS = ("accuracy", "stars_speed", "maps_speed", "features", "scaling")
+PARTS = ("accuracy", "stars_speed", "threads", "maps_speed", "features", "scaling")
 
 
 def main() -> None:

@@ -3,7 +3,6 @@
 import json
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ from benchmarks.measure import REPEATS, Rows, apart, command
 from benchmarks.referee import SHARED, has_peer, job, peer, scene, score
 from skysieve.core.threads import available_cores
 
-RUNS = (), ("--nonnegative",), ("--no-report",), ("--no-report", "--threads", "1")
+RUNS = (), ("--nonnegative",), ("--no-report",)
 PEER_PLANES = 48
 """Neighbours in wavelength, so that the peer's warm starts work. Its time is scaled to the cube."""
 
@@ -43,25 +42,11 @@ def tables(work: Path, seed: int) -> Iterator[Rows]:
                 "pull_rms": figures["pull_rms"],
             }
         )
-    rows.append(_side_by_side(folder, work))
     for row in rows:
         if rows[0]["run"] == "crowdsource":
             row["times faster"] = rows[0]["seconds"] / row["seconds"]
         row["over one read"] = row["seconds"] / floor
     yield rows
-
-
-def _side_by_side(folder: Path, work: Path) -> dict[str, object]:
-    """A process of one thread on each core. No use of threads can beat its time for a cube."""
-
-    def run(index: int) -> float:
-        return command(
-            *job(folder), *RUNS[-1], out=work / f"result{index}", repeats=REPEATS
-        ).seconds
-
-    with ThreadPoolExecutor(cores := available_cores()) as pool:
-        seconds = max(pool.map(run, range(cores))) / cores
-    return {"run": "the same on each core at once, a cube", "seconds": seconds}
 
 
 def _crowdsource(folder: Path, work: Path) -> dict[str, object]:

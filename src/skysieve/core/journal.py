@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from functools import partial
 
 from rich.console import Console
 from rich.progress import Progress
@@ -40,10 +41,11 @@ class Journal:
     def stage(self, name: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
         """Time a stage. Yields `advance(steps)`, which is thread-safe. Stages do not nest."""
         start = time.perf_counter()
-        bar = Progress(console=self._console, transient=True)
-        task = bar.add_task(name, total=total)
-        with bar if self._console.is_terminal and not self._console.quiet else nullcontext():
-            yield lambda steps: bar.advance(task, steps)
+        if self._console.quiet or not self._console.is_terminal:
+            yield lambda steps: None
+        else:
+            with Progress(console=self._console, transient=True) as bar:
+                yield partial(bar.advance, bar.add_task(name, total=total))
         spent = time.perf_counter() - start
         self.seconds[name] = self.seconds.get(name, 0.0) + spent
         if spent >= SHORTEST_SHOWN:

@@ -16,6 +16,9 @@ MOST_CANDIDATES = 50_000
 BRIGHT_FRACTION = 0.2  # of the sky, in each of the two outer channels
 TRACER_BEAM = np.radians(2.0)
 
+_ANGLES = np.arange(32) * np.pi / 16
+_RINGS = np.c_[np.cos(_ANGLES), np.sin(_ANGLES)] * np.tile([[1], [1.6]], (16, 1))
+
 
 def find_point_sources(grid: Grid, values: Array, fwhm: float) -> tuple[Array, Array]:
     """Peak pixels of compact sources in values[stokes, pixel], and the radii that cover them.
@@ -92,21 +95,21 @@ def _candidates(samples: Array, gap: int) -> Array:
 
     def search(block: slice) -> tuple[Array, Array]:
         part = samples[block.start : block.stop + 2 * gap]
-        if short := -(len(part) - 2 * gap) % RUN:
-            part = np.pad(part, (0, short), mode="reflect")
-        slope = part[gap:] - part[:-gap]
-        bump = slope[gap:] - slope[:-gap]
-        np.abs(bump, out=bump)
+        slope, count = part[gap:] - part[:-gap], len(part) - 2 * gap
+        bump = np.empty(count + -count % RUN, samples.dtype)
+        own = np.subtract(slope[gap:], slope[:-gap], out=bump[:count])
+        np.abs(own, out=own)
+        bump[count:] = np.resize(own[-RUN:], len(bump) - count)  # to fill the last run
         runs = bump.reshape(-1, RUN)
         if np.isnan(limit := runs @ level).any():
             limit = np.fmax(runs, 0, out=runs) @ level
-        places = np.flatnonzero(runs > limit[:, None])
+        places = np.flatnonzero((runs > limit[:, None]).ravel()[:count])
         return places + block.start + gap, bump[places]
 
     if size < RUN:
         return np.zeros(0, int)
     places, bumps = map(np.concatenate, zip(*over_blocks(search, size - 2 * gap), strict=True))
-    return np.asarray(np.minimum(places[np.argsort(-bumps)[:MOST_CANDIDATES]], size - 1))
+    return np.asarray(places[np.argsort(-bumps)[:MOST_CANDIDATES]])
 
 
 def _median(rings: Array) -> Array:
@@ -116,9 +119,7 @@ def _median(rings: Array) -> Array:
 
 def _rings(grid: Grid, pixels: Array, radius: float) -> Array:
     """[pixel, 32]: two rings of pixels round each."""
-    angle = np.arange(32) * np.pi / 16
-    offsets = np.stack([np.cos(angle), np.sin(angle)], -1) * radius * np.tile([[1], [1.6]], (16, 1))
-    centre = grid.positions(pixels)
+    offsets, centre = radius * _RINGS, grid.positions(pixels)
     if isinstance(grid, Flat):
         return grid.pixels_at(centre[:, None] + offsets)
     east = np.cross([0, 0, 1], centre)

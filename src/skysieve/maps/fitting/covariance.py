@@ -131,7 +131,7 @@ def measure(stack: Stack, weighting: Weighting) -> Binned:
         weights = weights / _mean(weights**2) ** 0.5
     spectra = np.concatenate([layout.noise[None], noise_shapes(layout)])
     spectra *= _noise_levels(layout, weights)[:, None]
-    rows, products = [], []
+    rows, products, totals = [], [], []
     for first, last, live, gain in tiers(layout):
         modes = layout.grid.modes(last)
         coefficients = _weighted_coefficients(stack, weights, gain, modes)
@@ -148,10 +148,11 @@ def measure(stack: Stack, weighting: Weighting) -> Binned:
             mean = modes.per_ell[ell] / count
             place = (low, ell @ mean, high - 1)
             for field in fields if count else ():
-                bins.append((coefficients[:, field, span], modes.count[span] / count))
+                bins.append((coefficients[:, field, span], modes.count[span]))
+                totals.append(count)
                 rows.append((noise[..., ell] @ mean, count * share, field, place))
         products += _products(bins)
-    covariance = np.array(products)
+    covariance = np.array(products) / np.reshape(totals, (-1, 1, 1))
     levels, counts, owners, ells = map(np.array, zip(*rows, strict=True))
     binned = Binned(covariance, levels[:, 0], counts, owners, ells, levels[:, 1:].swapaxes(0, 1))
     return binned.with_noise(binned.noise)

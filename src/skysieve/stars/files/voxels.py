@@ -9,7 +9,7 @@ import numpy as np
 from skysieve.core.arrays import Array, Flags
 from skysieve.stars.files.layouts import ANY_BIT
 
-_CHUNK_VOXELS = 1 << 17
+_CHUNK_VOXELS = 1 << 18
 """Converted at a time, so that the several passes over them stay in the processor's cache."""
 
 _TYPICAL_NOISE = 6.0

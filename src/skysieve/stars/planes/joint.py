@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from skysieve.core.threads import thread_count, thread_map
+from skysieve.core.threads import thread_count, thread_map, use_threads
 from skysieve.stars.noise import Reader, Workspace
 from skysieve.stars.planes.batch import Batch, Refit
 from skysieve.stars.planes.blocks import Block, Chunk
@@ -17,6 +17,9 @@ from skysieve.stars.settings import StarSettings
 from skysieve.stars.solver.lanes import fill
 
 Keeper: TypeAlias = Callable[[range, Chunk | None], None]
+
+_MOST_THREADS = 10
+"""A tenth of the work holds the GIL, so more would cost their images' memory and gain nothing."""
 
 
 def solve_planes(
@@ -57,7 +60,8 @@ def solve_planes(
         advance(len(planes))
 
     blocks = (Block(reader, scene, part, room) for part in split_planes(reader.cube.wavelength))
-    thread_map(solve, in_turns(blocks, thread_count()))
+    with use_threads(min(thread_count(), _MOST_THREADS)):
+        thread_map(solve, in_turns(blocks, thread_count()))
     return tally.solution(reader.scale)
 
 
