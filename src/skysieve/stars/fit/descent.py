@@ -56,9 +56,7 @@ def descend(
             return linearise(BandModel(pair[0], optics, roster, pair[1]))
 
         fits = thread_map(fit, zip(bands, tunings, strict=True))
-        step, gain = propose(optics, fits)
-        if not np.isfinite(gain):
-            raise FitError(BREAKDOWN)
+        step, gain = _sound_step(optics, fits)
         basis = optics.basis(np.array([band.wavelength for band in bands]))
         strides = basis @ step / par.STRIDE[optics.free]
         damping = damping / 2 if np.sum(strides * previous) < 0 else min(1, 2 * damping)
@@ -87,10 +85,15 @@ def descend_from_afar(
 def step_once(model: BandModel) -> Optics:
     """The optics of a model of one band, a stride at most toward the best."""
     optics = model.optics
-    step, gain = propose(optics, [linearise(model)])
+    step, _ = _sound_step(optics, [linearise(model)])
+    return optics.moved(step / max(1, np.abs(step / par.STRIDE[optics.free]).max()))
+
+
+def _sound_step(optics: Optics, fits: list[BandFit]) -> tuple[Array, float]:
+    step, gain = propose(optics, fits)
     if not np.isfinite(gain):
         raise FitError(BREAKDOWN)
-    return optics.moved(step / max(1, np.abs(step / par.STRIDE[optics.free]).max()))
+    return step, gain
 
 
 def scale_error(descent: Descent) -> float:
