@@ -27,12 +27,13 @@ def test_a_patch_matches_a_sum_over_pairs():
         np.testing.assert_allclose(covariance, np.mean(products, axis=0), atol=1e-6)
 
 
-@pytest.mark.parametrize("unit", [1e-25, 1.0, 1e15])
-def test_single_precision_keeps_what_lies_under_a_bright_foreground(unit):
+@pytest.mark.parametrize(("unit", "masked"), [(1e-25, 0), (1.0, 7000), (1e15, 0)])
+def test_single_precision_keeps_what_lies_under_a_bright_foreground(unit, masked):
     rng, grid = np.random.default_rng(4), Flat((96, 80), (0.01, 0.01))
     law, blind = np.array([1.0, 2.0, 3.0]), np.array([1.0, 1.0, -1.0])
     maps = 1e4 * np.outer(law, rng.standard_normal(grid.size)) + rng.standard_normal((3, grid.size))
     maps = (unit * maps).astype(np.float32)
+    maps[:, :masked] = np.nan
     found = lagged_covariances(grid, maps, SHIFTS).covariances / unit**2
     faint = lagged_covariances(grid, blind[None] @ maps / unit, SHIFTS).covariances[:, 0, 0]
     assert found[0, 0, 0] > 1e7 * faint[0]

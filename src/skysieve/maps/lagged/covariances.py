@@ -41,7 +41,7 @@ def lagged_covariances(
     and `covariances` [lag, channel, channel].
     """
     channels = maps[:, None] if maps.ndim == 2 else maps.swapaxes(0, 1)
-    return measure_lags(grid, list(channels), lags, mask)
+    return measure_lags(grid, list(np.asarray(channels)), lags, mask)
 
 
 def measure_lags(

@@ -46,7 +46,7 @@ class PatchLags:
         self._images -= self._padded.sum(axis=(2, 3), keepdims=True) / int(self.areas.sum())
         if not inside.all():
             self._images *= used
-        self._axes = _rotate_to_principal_axes(self._padded.reshape(self.stokes, len(maps), -1))
+        self._axes = self._rotate_to_principal_axes()
         self._shares = self._axes @ self._sums(self._padded) @ self._axes.T
         self._shares /= self.stokes * np.maximum(self.pairs, 1)[:, None, None]
         self.covariances: Array = self._shares.sum(axis=0)
@@ -119,6 +119,23 @@ class PatchLags:
             np.copyto(images[:, channel], values.reshape(-1, ny, nx), where=used)
         return padded, images
 
+    def _rotate_to_principal_axes(self) -> Array:
+        """Mix the channels of the padded maps in place, and give the matrix that undoes it.
+
+        What fixes the indices may be a millionth of the brightest foreground. Once that has a map
+        of its own, sums in single precision lose nothing of the rest.
+        """
+        pixels = np.flatnonzero(self.inside)[:: self.sample_stride()]
+        y, x = np.divmod(pixels, self.grid.shape[1])
+        sample = np.concatenate(self._images[..., y, x], axis=1, dtype=float)
+        variances, axes = np.linalg.eigh(sample @ sample.T / sample.shape[1])
+        rotation = (axes.T / (np.sqrt(variances[-1]) or 1)).astype(self._padded.dtype)
+        line = self._padded.reshape(self.stokes, len(axes), -1)
+        step = CHUNK_VALUES // (2 * len(axes))
+        for at in range(0, line.shape[2], step):
+            line[..., at : at + step] = rotation @ line[..., at : at + step]
+        return np.linalg.inv(rotation.astype(float))
+
     def _sums(self, padded: Array) -> Array:
         """[region, lag, map, map]: the sums of maps(p) maps(p + lag)' over pixels and Stokes.
 
@@ -138,18 +155,3 @@ class PatchLags:
                 late = tile[above, dx].reshape(len(ups) * count, -1)
                 total += (early @ late.T).reshape(len(lefts), count, -1, count)[left, :, up]
         return sums
-
-
-def _rotate_to_principal_axes(maps: Array) -> Array:
-    """Rotate maps[stokes, channel, pixel] in place, and give the matrix that undoes it.
-
-    What fixes the indices may be a millionth of the brightest foreground. Once that has a map of
-    its own, sums in single precision lose nothing of the rest.
-    """
-    sample = np.concatenate(maps[..., :: maps.shape[2] // SAMPLE_PIXELS | 1], axis=1, dtype=float)
-    variances, axes = np.linalg.eigh(sample @ sample.T / sample.shape[1])
-    rotation = (axes.T / (np.sqrt(variances[-1]) or 1)).astype(maps.dtype)
-    step = CHUNK_VALUES // (2 * len(sample))
-    for at in range(0, maps.shape[2], step):
-        maps[..., at : at + step] = rotation @ maps[..., at : at + step]
-    return np.linalg.inv(rotation.astype(float))
