@@ -3,10 +3,9 @@
 import argparse
 import os
 import tempfile
-from importlib import import_module
 from pathlib import Path
 
-from benchmarks.measure import Unavailable, markdown
+from benchmarks.measure import apart, print_tables
 
 PARTS = ("accuracy", "stars_speed", "threads", "maps_speed", "features", "scaling")
 
@@ -24,11 +23,8 @@ def main() -> None:
     options.work.mkdir(parents=True, exist_ok=True)
     for part in options.parts or PARTS:
         print(f"\n## {part}\n", flush=True)
-        try:
-            for rows in import_module(f"benchmarks.{part}").tables(options.work, options.seed):
-                print(markdown(rows), end="\n\n", flush=True)
-        except Unavailable as reason:
-            print(f"Skipped: {reason}")
+        # Apart, since a child inherits the peak memory of the process that starts it.
+        apart(print_tables, part, options.work, options.seed)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -72,3 +73,11 @@ def markdown(rows: Sequence[Mapping[str, object]]) -> str:
     lines = [headings, ["---"] * len(headings)]
     lines += [[cell(row.get(key, "")) for key in headings] for row in rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def print_tables(part: str, work: Path, seed: int) -> None:
+    try:
+        for rows in import_module(f"benchmarks.{part}").tables(work, seed):
+            print(markdown(rows), end="\n\n", flush=True)
+    except Unavailable as reason:
+        print(f"Skipped: {reason}", flush=True)
