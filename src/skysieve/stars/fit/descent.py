@@ -49,18 +49,23 @@ def descend(
     most_steps: int | None = None,
 ) -> Descent:
     """Fit the free parameters. Steps are limited to a stride, and halved when they turn back."""
-    previous, damping = 0.0, 1.0
+    previous, damping, promised, drag = 0.0, 1.0, np.inf, 0.0
     for _ in range(most_steps or _MOST_STEPS):
 
         def fit(pair: tuple[Band, Tuning], optics: Optics = optics) -> BandFit:
             return linearise(BandModel(pair[0], optics, roster, pair[1]))
 
         fits = thread_map(fit, zip(bands, tunings, strict=True))
-        step, gain = _sound_step(optics, fits)
+        step, gain = _sound_step(optics, fits, drag)
         basis = optics.basis(np.array([band.wavelength for band in bands]))
         strides = basis @ step / par.STRIDE[optics.free]
-        damping = damping / 2 if np.sum(strides * previous) < 0 else min(1, 2 * damping)
-        longest, previous = np.abs(strides).max(), strides
+        turned = np.sum(strides * previous) < 0
+        damping = damping / 2 if turned else min(1, 2 * damping)
+        # A halo much like the core can trade with it along a curved valley, in which each step does
+        # as much harm as it mends. That harm then becomes the price of moving the halo a stride.
+        if turned and gain > promised / 2 and optics.fits(par.HALO) and len(bands) > 1:
+            drag = max(drag, gain)
+        longest, previous, promised = np.abs(strides).max(), strides, gain
         # Weights still inflated by an earlier, worse fit would hide what is left to gain.
         pairs = zip(tunings, fits, strict=True)
         settled = all(old.misfit < 3 * new.tuning.misfit + 0.01 for old, new in pairs)
@@ -89,8 +94,8 @@ def step_once(model: BandModel) -> Optics:
     return optics.moved(step / max(1, np.abs(step / par.STRIDE[optics.free]).max()))
 
 
-def _sound_step(optics: Optics, fits: list[BandFit]) -> tuple[Array, float]:
-    step, gain = propose(optics, fits)
+def _sound_step(optics: Optics, fits: list[BandFit], drag: float = 0.0) -> tuple[Array, float]:
+    step, gain = propose(optics, fits, drag)
     if not np.isfinite(gain):
         raise FitError(BREAKDOWN)
     return step, gain
@@ -121,10 +126,14 @@ def _quadratic(optics: Optics, fits: list[BandFit]) -> tuple[Array, Array]:
     return curvature, pull
 
 
-def propose(optics: Optics, fits: list[BandFit]) -> tuple[Array, float]:
-    """The step [order, free] within the bounds, and the fall in chi-square that it promises."""
+def propose(optics: Optics, fits: list[BandFit], drag: float = 0.0) -> tuple[Array, float]:
+    """The step [order, free] within the bounds, and the fall in chi-square that it promises.
+
+    `drag` is the chi-square that is charged for a stride in any of the halo's coefficients.
+    """
     free, orders = optics.free, len(optics.coefficients)
     curvature, pull = _quadratic(optics, fits)
+    curvature += np.diag(np.tile(drag * np.isin(free, par.HALO) / par.STRIDE[free] ** 2, orders))
     bases = optics.basis(np.array([fit.wavelength for fit in fits]))
     values = bases @ optics.coefficients[:, free]
     lower, upper = par.LOWER[free], par.UPPER[free]
