@@ -45,6 +45,15 @@ def test_an_inseparable_pair_is_merged_and_a_star_outside_is_modelled():
     assert_honest(field, spectra, least_stars=25)
 
 
+def test_a_star_listed_twice_keeps_its_light_when_its_position_is_refined():
+    field = with_stars((20, 20, 15.0, True), position_error=0.01, seed=1)
+    again = field.catalog[field.catalog["id"] == 1]
+    again["id"], again["mag"], again["dec"] = 999, 16.5, again["dec"] + 0.017 / 3600
+    spectra = run(field.cube, vstack([field.catalog, again]))
+    (host,) = np.flatnonzero(spectra.stars["id"] == 1)
+    assert np.mean(spectra.flux[host] / field.flux[0]) == pytest.approx(1, abs=0.005)
+
+
 def test_a_blend_names_its_neighbour():
     field = with_stars((20, 20, 17.0, True), (21, 20, 17.5, True))
     first, second = run(field.cube, field.catalog).stars[:2]

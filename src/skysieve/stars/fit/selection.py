@@ -113,7 +113,11 @@ def select(band: Band, optics: Optics, roster: Roster) -> Roster:
 
 
 def _has_brighter_twin(stars: Roster, fwhm: float) -> Flags:
-    pairs = KDTree(stars.xy).query_pairs(_ONE_PLACE * fwhm, output_type="ndarray")
+    """By the catalogue too, since the fit moves the first of two rows for one star away."""
+    places = stars.xy, np.where(stars.found[:, None], stars.xy, stars.home)
+    pairs = np.vstack(
+        [KDTree(xy).query_pairs(_ONE_PLACE * fwhm, output_type="ndarray") for xy in places]
+    )
     fainter = pairs[np.arange(len(pairs)), ranks(stars.flux)[pairs].argmax(axis=1)]
     return np.isin(np.arange(len(stars)), fainter)
 
