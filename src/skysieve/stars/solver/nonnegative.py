@@ -11,6 +11,9 @@ from skysieve.stars.solver.lanes import LANES
 from skysieve.stars.solver.problem import TOLERANCE, Problem
 
 _MOST_ROUNDS = 200
+_BOLD_ROUNDS, _FEW_WRONG = 3, 8
+"""After those rounds, a plane with so few wrong changes only the worst. They are then in tight
+blends, whose members chase each other in circles if they all change at once."""
 
 
 def solve_bounded(problem: Problem, lower: Array, tolerance: float = TOLERANCE) -> Flags:
@@ -25,12 +28,15 @@ def solve_bounded(problem: Problem, lower: Array, tolerance: float = TOLERANCE) 
     # flux doubles each time, so that the pivoting cannot cycle.
     slight = 0.1 * tolerance**0.5
     frees, wrong = np.full(lower.shape, slight, np.float32), problem.flux < lower
-    for _ in range(_MOST_ROUNDS):
+    for rounds in range(_MOST_ROUNDS):
         if not wrong.any():
             break
         pinned ^= wrong
         gradient = problem.solve(tolerance, _pin(problem, pinned, lower))[: problem.count]
         wrong = np.where(pinned, gradient * error > frees, problem.flux < lower - slight * error)
+        if rounds >= _BOLD_ROUNDS:
+            excess = wrong * np.where(pinned, gradient * error, (lower - problem.flux) / error)
+            wrong &= (excess == excess.max(axis=0)) | (wrong.sum(axis=0) > _FEW_WRONG)
         frees[wrong & pinned] *= 2
     problem.converged &= ~wrong.any(axis=0)
     pinned |= problem.flux <= lower
