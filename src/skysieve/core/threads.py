@@ -1,7 +1,7 @@
 """Threads within one run."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
@@ -54,13 +54,15 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
         pool.shutdown(cancel_futures=True)
 
 
+def over_items(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`thread_map`, which starts no thread for a single item."""
+    return thread_map(work, items) if len(items) > 1 else list(map(work, items))
+
+
 def share_out(work: Callable[[int, int], object], size: int, least: int) -> None:
     """`work(start, stop)` over range(size), in as many threads as can have `least` items each."""
-    shares = min(thread_count(), size // max(least, 1))
-    if shares < 2:
-        work(0, size)
-    else:
-        thread_map(lambda n: work(n * size // shares, (n + 1) * size // shares), range(shares))
+    shares = max(min(thread_count(), size // max(least, 1)), 1)
+    over_items(lambda n: work(n * size // shares, (n + 1) * size // shares), range(shares))
 
 
 @contextmanager

@@ -7,10 +7,9 @@ from typing import TypeVar
 import numpy as np
 
 from skysieve.core.arrays import Array
-from skysieve.core.threads import thread_count, thread_map
+from skysieve.core.threads import over_items, thread_count
 from skysieve.maps.pixels.geometry import Modes
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 BLOCK = 2**16  # pixels: few enough for the cache, yet so many that threads seldom wait for the GIL
@@ -19,11 +18,7 @@ MODES_FOR_PRODUCT = 40  # a multipole with more modes is worth a matrix product 
 
 def over_blocks(work: Callable[[slice], Result], size: int) -> list[Result]:
     """`work` of consecutive slices of range(size), in threads."""
-    return _spread(work, [slice(at, min(at + BLOCK, size)) for at in range(0, size, BLOCK)])
-
-
-def _spread(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    return thread_map(work, items) if len(items) > 1 else list(map(work, items))
+    return over_items(work, [slice(at, min(at + BLOCK, size)) for at in range(0, size, BLOCK)])
 
 
 def mix_pixels(weights: Array, maps: Sequence[Array] | Array) -> Array:
@@ -62,7 +57,7 @@ def mix_modes(weights: Array, coefficients: Array, modes: Modes) -> Array:
 
     step = thread_count() if size > BLOCK else 1
     shares = [range(first, modes.lmax + 1, step) for first in range(step)]
-    _spread(work, shares)
+    over_items(work, shares)
     return mixed
 
 
