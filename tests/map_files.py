@@ -1,8 +1,8 @@
 """Small map files in the habits of real archives."""
 
-import healpy as hp
 import numpy as np
 from astropy.io import fits
+from optional import healpy as hp
 
 from skysieve.maps.channels import Channel
 from skysieve.maps.inputs import load_observation

@@ -3,13 +3,13 @@
 import socket
 from functools import cache
 
-import healpy as hp
 import numpy as np
 import pytest
 from astropy import units as u
 from astropy.io import fits
 from astropy.nddata import NDData, StdDevUncertainty
 from map_files import healpix, image
+from optional import healpy as hp
 
 from skysieve import separate_maps
 from skysieve.core.errors import InputError

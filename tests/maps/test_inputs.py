@@ -3,10 +3,10 @@ import subprocess
 import sys
 from dataclasses import replace
 
-import healpy as hp
 import numpy as np
 import pytest
 from map_files import NSIDE, SIZE, healpix, image, noise, read_one, run_file
+from optional import healpy as hp
 
 from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal

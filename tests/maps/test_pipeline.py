@@ -2,12 +2,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import astropy.units as u
-import healpy
 import numpy as np
 import pytest
 from astropy.io import fits
 from comparing import assert_same
 from map_scenes import changed, height, miss, rms, run, sky, without
+from optional import healpy
 
 from skysieve.core.errors import FitError, InputError
 from skysieve.core.journal import Journal

@@ -1,5 +1,5 @@
-import healpy
 import numpy as np
+from optional import healpy
 
 from skysieve.maps.pixels.geometry import Sphere
 from skysieve.report.sky_panels import Panel, panel_figure

@@ -1,9 +1,9 @@
 import gzip
 
-import healpy as hp
 import numpy as np
 import pytest
 from astropy import units as u
+from optional import healpy as hp
 
 from skysieve.core.errors import InputError
 from skysieve.maps.channels import Beam

@@ -1,6 +1,5 @@
 import gzip
 
-import healpy as hp
 import numpy as np
 import pytest
 from astropy import units as u
@@ -8,6 +7,7 @@ from astropy.io import fits
 from astropy.nddata import NDData, StdDevUncertainty
 from astropy.wcs import WCS
 from map_files import NSIDE, SIZE, healpix, image, noise, read_one
+from optional import healpy as hp
 
 from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal

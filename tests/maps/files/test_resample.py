@@ -1,8 +1,8 @@
-import healpy as hp
 import numpy as np
 import pytest
 from astropy.coordinates import SkyCoord
 from map_files import noise
+from optional import healpy as hp
 
 from skysieve.core.errors import InputError
 from skysieve.maps.channels import Channel

@@ -1,10 +1,10 @@
 import shutil
 import subprocess
 
-import healpy as hp
 import numpy as np
 import pytest
 from astropy.io import fits
+from optional import healpy as hp
 
 from skysieve.maps.files.resample import patch_grid
 from skysieve.maps.files.write import read_written_map, write_map

@@ -1,6 +1,6 @@
-import healpy
 import numpy as np
 import pytest
+from optional import healpy
 
 from skysieve.core.threads import use_threads
 from skysieve.maps.pixels import healpix
