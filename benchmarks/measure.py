@@ -11,10 +11,10 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 REPEATS = 3
-Rows: TypeAlias = list[dict[str, object]]
+type Rows = list[dict[str, object]]
 
 
 class Unavailable(Exception):

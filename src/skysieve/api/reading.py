@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from skysieve.api.stars import StarResult
 
 
-def read_result(path: str | Path) -> "StarResult | AppliedMaps":
+def read_result(path: str | Path) -> StarResult | AppliedMaps:
     """The result of `stars`, `combine`, `maps` or `apply`, from its folder or a file in it."""
     folder = Path(path).parent if Path(path).is_file() else Path(path)
     kind = read_summary(folder, "stars", "combined", "maps", "applied")["kind"]

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from skysieve.core.errors import InputError, UntrustedWarning, refuse_unknown, suggest
 from skysieve.core.folders import staged_folder
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from skysieve.report.page import Page
 
 REPORT_NAME = "report.html"
-Settings = TypeVar("Settings")
 
 
 class Result(ABC):
@@ -32,7 +31,7 @@ class Result(ABC):
         """Write all but the summary and the report, in a folder that exists."""
 
     @abstractmethod
-    def page(self) -> "Page":
+    def page(self) -> Page:
         """The content of the report."""
 
     @property
@@ -50,7 +49,7 @@ class Result(ABC):
         """The names that `figure` takes."""
         return tuple(plot.name for plot in self.page().plots)
 
-    def figure(self, name: str) -> "Figure":
+    def figure(self, name: str) -> Figure:
         """One of the report's figures."""
         plots = {plot.name: plot for plot in self.page().plots}
         if name not in plots:
@@ -61,10 +60,7 @@ class Result(ABC):
         return self.page().overview()
 
 
-Made = TypeVar("Made", bound=Result)
-
-
-def produce(
+def produce[Made: Result](
     job: Callable[[Journal, Path], Made],
     out: str | Path,
     journal: Journal,
@@ -85,7 +81,7 @@ def produce(
     return result
 
 
-def write_report(folder: Path, page: "Page") -> None:
+def write_report(folder: Path, page: Page) -> None:
     # A file name that is not valid UTF-8 reaches the page as surrogates.
     (folder / REPORT_NAME).write_text(page.html(), encoding="utf-8", errors="backslashreplace")
 
@@ -100,7 +96,7 @@ def running(threads: int | None, progress: bool) -> Iterator[Journal]:
         warnings.warn(" ".join(journal.problems), UntrustedWarning, stacklevel=4)
 
 
-def make_settings(kind: Callable[..., Settings], options: Mapping[str, Any]) -> Settings:
+def make_settings[Settings](kind: Callable[..., Settings], options: Mapping[str, Any]) -> Settings:
     """A settings dataclass from keywords, with a remedy for a misspelt one."""
     refuse_unknown(options, kind)
     return kind(**options)

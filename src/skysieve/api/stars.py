@@ -37,7 +37,7 @@ class StarResult(Spectra, Result):
 
         return page(self)
 
-    def plot_spectrum(self, star: object) -> "Figure":
+    def plot_spectrum(self, star: object) -> Figure:
         from skysieve.report.star_figures import spectrum_figure
 
         return spectrum_figure(self, star_rows(self, [star])[0])

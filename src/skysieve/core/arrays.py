@@ -1,9 +1,9 @@
 """Names for array types. Docstrings give the shapes."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Flags: TypeAlias = NDArray[np.bool_]
+type Array = NDArray[Any]
+type Flags = NDArray[np.bool_]

@@ -1,17 +1,15 @@
 """The one way in which hot loops are compiled."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Everything in fastmath but the promise that no value is NaN or infinite: NaN marks bad data.
 _FAST = {"nsz", "arcp", "contract", "afn", "reassoc"}
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile on first use and cache on disk. Kernels release the GIL, for `thread_map`."""
     compiler = numba.njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
     return cast(Function, compiler(function))

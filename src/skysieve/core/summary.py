@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, is_dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal
 from skysieve.core.version import FORMAT_VERSION, __version__
 
-Summary: TypeAlias = dict[str, Any]
+type Summary = dict[str, Any]
 FILE_NAME = "summary.json"
 
 

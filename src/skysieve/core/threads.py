@@ -6,14 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 from skysieve.core.errors import InputError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _THREADS: ContextVar[int | None] = ContextVar("threads", default=None)
 
@@ -43,7 +40,9 @@ def use_threads(count: int | None) -> Iterator[None]:
         _THREADS.reset(token)
 
 
-def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def thread_map[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> list[Result]:
     """`function` of each item, in order. Inside `function`, `thread_count()` is 1."""
     if thread_count() == 1:
         return [function(item) for item in items]
@@ -54,7 +53,7 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
         pool.shutdown(cancel_futures=True)
 
 
-def over_items(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def over_items[Item, Result](work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`thread_map`, which starts no thread for a single item."""
     return thread_map(work, items) if len(items) > 1 else list(map(work, items))
 
@@ -66,7 +65,7 @@ def share_out(work: Callable[[int, int], object], size: int, least: int) -> None
 
 
 @contextmanager
-def meanwhile(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+def meanwhile[Result](work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
     """Yields a function that gives the result of `work`, begun at once if there are threads."""
     if thread_count() == 1:
         yield work

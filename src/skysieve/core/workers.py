@@ -8,13 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
-from typing import TypeVar
 
 from skysieve.core.errors import InputError, SkysieveError
 from skysieve.core.threads import thread_count, use_threads
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 CONNECT_SECONDS = 10
 
@@ -26,7 +22,7 @@ class WorkerDiedError(SkysieveError):
         return "its worker process died, most likely killed for lack of memory"
 
 
-def map_tasks(
+def map_tasks[Item, Result](
     function: Callable[[Item], Result],
     items: Sequence[Item],
     *,
@@ -44,7 +40,7 @@ def map_tasks(
     return [results[index] for index in range(len(items))]
 
 
-def finish_tasks(
+def finish_tasks[Item, Result](
     function: Callable[[Item], Result],
     items: Sequence[Item],
     *,
@@ -64,12 +60,14 @@ def finish_tasks(
     return _on_processes(partial(_with_threads, function, threads), items, jobs)
 
 
-def _with_threads(function: Callable[[Item], Result], threads: int, item: Item) -> Result:
+def _with_threads[Item, Result](
+    function: Callable[[Item], Result], threads: int, item: Item
+) -> Result:
     with use_threads(threads):
         return function(item)
 
 
-def _on_processes(
+def _on_processes[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], jobs: int
 ) -> Iterator[tuple[int, Result | WorkerDiedError]]:
     # A death breaks a whole pool, so each process has its own, and only its own task is lost.
@@ -107,7 +105,7 @@ def _end_with_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _on_cluster(
+def _on_cluster[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], address: str
 ) -> Iterator[tuple[int, Result | WorkerDiedError]]:
     try:

@@ -38,7 +38,9 @@ def component_power(
     reach = min(layout.lmax for layout in layouts)
 
     def with_maps(sets: Sequence[Maps]) -> Estimates:
-        return replace(estimates, maps=_join(parts, list(map(_planes, parts, sets)), 1))
+        return replace(
+            estimates, maps=_join(parts, list(map(_planes, parts, sets, strict=True)), 1)
+        )
 
     if all(channel.splits for part in parts for channel in part.observation.channels):
         first, second = (with_maps([_split(part, half) for part in parts]) for half in (0, 1))

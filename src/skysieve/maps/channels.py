@@ -65,7 +65,7 @@ class Beam:
     table: Array | None = None
 
     @classmethod
-    def from_table(cls, table: Array) -> "Beam":
+    def from_table(cls, table: Array) -> Beam:
         """Its `fwhm` is that of the Gaussian which falls to a half at the same multipole."""
         level = table[min(2, len(table) - 1)]
         below = np.flatnonzero(table < level / 2)

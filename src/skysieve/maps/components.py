@@ -5,15 +5,15 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError, suggest
 from skysieve.maps import emission
 from skysieve.maps.emission import Band
 
-Law: TypeAlias = Callable[..., Array]
-Status: TypeAlias = Literal["fixed", "free", "auto"]
+type Law = Callable[..., Array]
+type Status = Literal["fixed", "free", "auto"]
 UNBOUNDED = (-math.inf, math.inf)
 # A component's name becomes a file name, a column name and a prefix of other columns.
 NAME_PATTERN = re.compile(r"[a-z][a-z0-9_]{0,31}")
@@ -60,7 +60,7 @@ class Component:
     def unit(self) -> str:
         return "uK_CMB" if self.law is emission.cmb else "uK_RJ"
 
-    def fix(self, **values: float) -> "Component":
+    def fix(self, **values: float) -> Component:
         """A copy with these parameters fixed, as in `component("dust").fix(temperature=18)`."""
         positive = {parameter.name for parameter in self.parameters if parameter.unit}
         fixed = self
@@ -69,7 +69,7 @@ class Component:
             fixed = fixed.vary(name, start=value, status="fixed", bounds=bounds)
         return fixed
 
-    def vary(self, name: str, **changes: Any) -> "Component":
+    def vary(self, name: str, **changes: Any) -> Component:
         """A copy in which a parameter is fitted, with other `bounds`, `prior`, `start`, etc."""
         known = {parameter.name: parameter for parameter in self.parameters}
         if name not in known:
@@ -92,7 +92,7 @@ class Component:
         return replace(self, parameters=tuple({**known, name: changed}.values()))
 
 
-ComponentLike: TypeAlias = str | Law | Component
+type ComponentLike = str | Law | Component
 
 _BUILT_IN = (
     Component("cmb", emission.cmb, reference=None, independent=True),

@@ -71,9 +71,7 @@ class Band:
     transmission: Array | None = None
 
     @classmethod
-    def from_bandpass(
-        cls, ghz: Array, transmission: Array, frequency: float | None = None
-    ) -> "Band":
+    def from_bandpass(cls, ghz: Array, transmission: Array, frequency: float | None = None) -> Band:
         """`frequency` is the nominal one, to which MJy/sr refer. It defaults to the centroid."""
         order = np.argsort(ghz)
         order = order[ghz[order] > 0]

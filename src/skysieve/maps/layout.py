@@ -112,7 +112,7 @@ class Layout:
             present -= 0 if hole is None else hole
         return present
 
-    def up_to(self, lmax: int) -> "Layout":
+    def up_to(self, lmax: int) -> Layout:
         return replace(self, transfer=self.transfer[:, : lmax + 2], noise=self.noise[:, : lmax + 2])
 
     def crop(self, maps: Array) -> Array:

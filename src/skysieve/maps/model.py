@@ -78,7 +78,7 @@ class SkyModel:
             allowed[first, second] = allowed[second, first] = False
         return allowed
 
-    def fix(self, values: Mapping[str, float]) -> "SkyModel":
+    def fix(self, values: Mapping[str, float]) -> SkyModel:
         """A copy in which these parameters are fixed, and so leave theta."""
         entries = dict(zip(self.names, self.components, strict=True))
         for name, value in values.items():

@@ -123,7 +123,7 @@ def _asked_beam(observation: Observation, settings: MapSettings) -> float | None
         return None
     try:
         fwhm = float(settings.output_beam)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         fwhm = quantity(settings.output_beam, "arcmin", observation.source, "output_beam")
     sharpest = min(channel.beam.fwhm for channel in observation.channels)
     if not 0.999 * sharpest <= fwhm < np.inf:

@@ -52,7 +52,7 @@ class Stack:
 
         return np.asarray(sum(over_blocks(work, grid.size)) * grid.pixel_area)
 
-    def with_layout(self, layout: Layout) -> "Stack":
+    def with_layout(self, layout: Layout) -> Stack:
         """The same maps, and any transforms already made of them."""
         changed = replace(self, layout=layout)
         for name in vars(self).keys() & {"coefficients", "pixel_product"}:

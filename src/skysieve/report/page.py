@@ -24,7 +24,7 @@ class Plot:
     name: str
     title: str
     caption: str
-    draw: Callable[[], "Figure"]
+    draw: Callable[[], Figure]
 
     @cached_property
     def png(self) -> bytes:
@@ -56,7 +56,7 @@ class Listing:
     caption: str = ""
 
     @classmethod
-    def of_table(cls, title: str, table: Any, caption: str = "") -> "Listing":
+    def of_table(cls, title: str, table: Any, caption: str = "") -> Listing:
         """From an astropy table."""
         return cls(title, [dict(zip(table.colnames, row, strict=True)) for row in table], caption)
 

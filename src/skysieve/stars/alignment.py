@@ -79,7 +79,7 @@ def match_catalog(
 
     best = None
     for trial in _TRIALS if len(peaks) else ():
-        count = min(trial.peaks, len(peaks), max(6, 2 * inside.sum()))
+        count = min(trial.peaks, len(peaks), max(6, 2 * int(inside.sum())))
         chance = _chance(catalog.mag, inside, count) if trial.by_magnitude else np.ones(len(stars))
         match = _search(peaks[:count], stars, chance, trial, reach, fwhm)
         if best is None or match.odds > best.odds:

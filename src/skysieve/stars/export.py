@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 from astropy.io import fits
@@ -20,7 +20,7 @@ from skysieve.stars.files.wavelengths import even_step, in_air
 from skysieve.stars.flags import StarFlag
 from skysieve.stars.result import Spectra, star_rows
 
-Style: TypeAlias = Literal["pampelmuse", "table"]
+type Style = Literal["pampelmuse", "table"]
 INDEX_NAME = "index.ecsv"
 
 _MJD_ZERO = 2400000.5
@@ -50,8 +50,10 @@ def export_spectra(
 
     Returns the index: the rows of `spectra.stars` that were written, with the name of each file.
     """
-    if style not in get_args(Style):
-        raise InputError("--style", f"'{style}' is unknown", suggest(style, get_args(Style)))
+    if style not in get_args(Style.__value__):
+        raise InputError(
+            "--style", f"'{style}' is unknown", suggest(style, get_args(Style.__value__))
+        )
     rows = star_rows(spectra, ids) if len(ids) else np.arange(len(spectra.stars))
     rows = np.unique(rows)
     if min_snr is not None:

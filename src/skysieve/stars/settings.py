@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 from skysieve.core.errors import InputError, suggest
 
-Method: TypeAlias = Literal["joint", "lsq-grd", "lsq-grd-fast", "nmf"]
-PsfChoice: TypeAlias = Literal["auto", "moffat", "halo", "empirical"]
+type Method = Literal["joint", "lsq-grd", "lsq-grd-fast", "nmf"]
+type PsfChoice = Literal["auto", "moffat", "halo", "empirical"]
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,10 @@ class StarSettings:
             object.__setattr__(self, name, tuple(map(str, ids if several else [ids])))
         if convert := getattr(self.background_spacing, "to_value", None):
             object.__setattr__(self, "background_spacing", float(convert("arcsec")))
-        for name, choices in (("method", get_args(Method)), ("psf", get_args(PsfChoice))):
+        for name, choices in (
+            ("method", get_args(Method.__value__)),
+            ("psf", get_args(PsfChoice.__value__)),
+        ):
             value = getattr(self, name)
             if value not in choices:
                 raise InputError(f"--{name}", f"'{value}' is unknown", suggest(value, choices))

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from skysieve.core.errors import InputError, suggest
 from skysieve.maps.files.source import Source
 
-NoiseKind: TypeAlias = Literal["variance", "rms", "inverse variance", "hits"]
+type NoiseKind = Literal["variance", "rms", "inverse variance", "hits"]
 
 _STOKES = {
     "I": re.compile(r"([IT]|TEMP|TEMPERATURE|INTENSITY|SIGNAL)(_STOKES|_MEAN)?|STOKES_?I"),

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import ducc0
 import numpy as np
@@ -18,9 +18,9 @@ UNSEEN = -1.6375e30
 BAD_BEYOND = 1e29  # UNSEEN, whatever its precision or sign, and infinities
 CHUNK_PIXELS = 1 << 17  # a chunk of a table stays in the cache while its columns are picked out
 
-Chunk: TypeAlias = tuple[slice | Array, list[Array]]
+type Chunk = tuple[slice | Array, list[Array]]
 """Which pixels, in the source's own order, and their values in each wanted layer."""
-Pick: TypeAlias = tuple[Sequence[int], float]
+type Pick = tuple[Sequence[int], float]
 """Some layers, and the factor by which to multiply them."""
 
 

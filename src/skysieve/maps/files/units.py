@@ -38,7 +38,7 @@ class Unit:
         """uK_RJ for one of this unit."""
         return self.size * {"cmb": band.rj_per_cmb, "rj": 1.0, "flux": band.rj_per_mjy}[self.scale]
 
-    def like(self, other: "Unit") -> "Unit":
+    def like(self, other: Unit) -> Unit:
         """This unit, on the temperature scale of `other` if it names none."""
         borrow = self.scale == "bare" and other.scale != "flux"
         return replace(self, scale=other.scale) if borrow else self

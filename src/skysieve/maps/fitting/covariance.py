@@ -68,12 +68,12 @@ class Binned:
         rms = np.sqrt(np.abs(diagonal(self.covariance)))[..., None] + 1e-150
         return np.asarray(rms * matrix_power(self.covariance / rms / transpose(rms), 0.5))
 
-    def select(self, bins: Array) -> "Binned":
+    def select(self, bins: Array) -> Binned:
         rows = (self.covariance, self.noise, self.count, self.field, self.ell)
         covariance, noise, count, field, ell = (each[bins] for each in rows)
         return Binned(covariance, noise, count, field, ell, self.shapes[:, bins])
 
-    def with_noise(self, noise: Array) -> "Binned":
+    def with_noise(self, noise: Array) -> Binned:
         changed = replace(self, noise=np.maximum(noise, self.floor))
         vars(changed)["root"] = self.root
         return changed

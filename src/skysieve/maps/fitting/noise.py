@@ -28,7 +28,7 @@ class NoiseModel:
     logarithm: Array
 
     @classmethod
-    def known(cls) -> "NoiseModel":
+    def known(cls) -> NoiseModel:
         return cls(np.zeros(0, int), 0, np.zeros(1), np.zeros((0, 1)))
 
     @property
@@ -42,14 +42,14 @@ class NoiseModel:
         one = steps.T @ steps + each / (len(each) * LEVEL_WIDTH**2)
         return np.kron(np.eye(len(self.channels)), one)
 
-    def at(self, parameters: Array) -> "NoiseModel":
+    def at(self, parameters: Array) -> NoiseModel:
         return replace(self, logarithm=self.logarithm + parameters.reshape(self.logarithm.shape))
 
     @property
     def by_scale(self) -> bool:
         return len(self.knots) > 1
 
-    def refined(self, binned: Binned, parameters: Array) -> tuple["NoiseModel", Array]:
+    def refined(self, binned: Binned, parameters: Array) -> tuple[NoiseModel, Array]:
         """A model with more knots, and its parameters that give the same noise."""
         count = min(KNOTS, max(len(np.unique(binned.ell[:, 1])) // 2, 2))
         knots = np.linspace(

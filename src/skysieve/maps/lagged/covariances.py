@@ -7,7 +7,6 @@ number of pairs, where eq. 13 has the number of pixels, so that masks and edges 
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import TypeAlias
 
 import numpy as np
 
@@ -25,7 +24,7 @@ MOST_LAGS = 2500
 LEAST_OVERLAP = 0.01
 """A lag is refused if it pairs fewer than this share of the usable pixels."""
 
-Lags: TypeAlias = PatchLags | SphereLags
+type Lags = PatchLags | SphereLags
 
 
 def lagged_covariances(

@@ -22,7 +22,7 @@ class Noise:
     patterns: tuple[Array | None, ...]
 
     @classmethod
-    def white(cls, grid: Grid, variance: Array) -> "Noise":
+    def white(cls, grid: Grid, variance: Array) -> Noise:
         """From the variance of a pixel, as [channel] or [channel, pixel]."""
         each = np.reshape(variance, (len(variance), 1, -1))
         mean = mean_noise_variance(each[:, 0])

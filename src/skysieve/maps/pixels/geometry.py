@@ -6,12 +6,10 @@ Maps are [..., pixel]: rows of an image one after another, or RING order. Harmon
 coefficients. Transforms keep the precision of their input.
 """
 
-from typing import TypeAlias
-
 from skysieve.maps.pixels.flat import Flat
 from skysieve.maps.pixels.modes import Modes
 from skysieve.maps.pixels.sphere import Sphere
 
 __all__ = ["Flat", "Grid", "Modes", "Sphere"]
 
-Grid: TypeAlias = Flat | Sphere
+type Grid = Flat | Sphere

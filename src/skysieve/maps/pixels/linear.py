@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from itertools import product
-from typing import TypeVar
 
 import numpy as np
 
@@ -10,13 +9,11 @@ from skysieve.core.arrays import Array
 from skysieve.core.threads import over_items, thread_count
 from skysieve.maps.pixels.geometry import Modes
 
-Result = TypeVar("Result")
-
 BLOCK = 2**16  # pixels: few enough for the cache, yet so many that threads seldom wait for the GIL
 MODES_FOR_PRODUCT = 40  # a multipole with more modes is worth a matrix product of its own
 
 
-def over_blocks(work: Callable[[slice], Result], size: int) -> list[Result]:
+def over_blocks[Result](work: Callable[[slice], Result], size: int) -> list[Result]:
     """`work` of consecutive slices of range(size), in threads."""
     return over_items(work, [slice(at, min(at + BLOCK, size)) for at in range(0, size, BLOCK)])
 

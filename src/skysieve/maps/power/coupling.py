@@ -5,8 +5,6 @@ transform to separations, a product and a transform back: O(lmax^2) on the spher
 matrix of 3j symbols takes O(lmax^3).
 """
 
-from typing import TypeAlias
-
 import numpy as np
 
 from skysieve.core.arrays import Array
@@ -14,7 +12,7 @@ from skysieve.core.threads import thread_map
 from skysieve.maps.pixels import legendre
 from skysieve.maps.pixels.geometry import Flat, Grid
 
-Spins: TypeAlias = tuple[int, int]
+type Spins = tuple[int, int]
 
 
 class Coupling:

@@ -40,7 +40,7 @@ class Estimates:
     coefficients: Array | None = None
     maps: Array | None = None
     leakage: Array | None = None
-    splits: "tuple[Estimates, Estimates] | None" = None
+    splits: tuple[Estimates, Estimates] | None = None
     misfit: Array | None = None
     variance: Mapping[tuple[str, bool], Array] = field(default_factory=dict)
 

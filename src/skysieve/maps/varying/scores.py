@@ -59,7 +59,7 @@ class Linearised:
     score: Array
     misfit: Array
 
-    def at(self, cells: Array) -> "Linearised":
+    def at(self, cells: Array) -> Linearised:
         return Linearised(**{name: np.take(own, cells, -1) for name, own in vars(self).items()})
 
     def information(self, parameters: Array) -> Array:
@@ -82,7 +82,7 @@ def average_channels(stack: Stack, cells: Cells) -> CellMaps:
     gain = layout.ratio.min(0) / layout.ratio
     matched: Iterable[Array] = stack.values
     if not layout.same_beam:
-        scaled = map(layout.modes.scale, stack.coefficients, gain)
+        scaled = map(layout.modes.scale, stack.coefficients, gain, strict=True)
         matched = (grid.synthesise(own, spin=layout.spin) for own in scaled)
     values = [mean(own) for own in matched]
 

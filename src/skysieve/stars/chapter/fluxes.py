@@ -26,7 +26,7 @@ class Observed:
     """The flux that 1 in `data` stands for. It keeps squares within single precision."""
 
     @classmethod
-    def of(cls, data: Array, weights: Array | None) -> "Observed":
+    def of(cls, data: Array, weights: Array | None) -> Observed:
         """A voxel whose value or weight is not finite, or whose weight is negative, is left out."""
         weights = np.broadcast_to(1.0 if weights is None else weights, data.shape)
         good = np.isfinite(data) & np.isfinite(weights) & (weights > 0)
@@ -38,7 +38,7 @@ class Observed:
     def __len__(self) -> int:
         return len(self.data)
 
-    def __getitem__(self, planes: slice) -> "Observed":
+    def __getitem__(self, planes: slice) -> Observed:
         return Observed(self.data[planes], self.weights[planes], self.unit)
 
     @property

@@ -33,7 +33,7 @@ class Mixing:
     @classmethod
     def around(
         cls, xy: Array, radius: Array | float, shape: tuple[int, ...], fwhm: float | None = None
-    ) -> "Mixing":
+    ) -> Mixing:
         """Columns that reach `radius` pixels, one value or [star], from the stars at `xy`.
 
         Entries are taken at pixel centres, as in the chapter. Given a rough `fwhm`, they are
@@ -44,14 +44,14 @@ class Mixing:
         mixing = cls(xy, boxes, shape, None)
         return mixing if fwhm is None else mixing.averaged(fwhm)
 
-    def averaged(self, fwhm: float) -> "Mixing":
+    def averaged(self, fwhm: float) -> Mixing:
         """With entries averaged over the pixel, on tables that suit a PSF of about `fwhm`."""
         grid, filled = Grid.suiting(fwhm, self.shape), np.diff(box_starts(self.boxes)) > 0
         spans = np.abs(self.boxes - np.repeat(self.xy, 2, axis=-1))[..., filled, :]
         reach = max(grid.core, int(spans.max(initial=0))) + 2
         return replace(self, grid=replace(grid, reach=reach))
 
-    def at(self, planes: int | slice | Array) -> "Mixing":
+    def at(self, planes: int | slice | Array) -> Mixing:
         """For one plane, or some."""
         return self if self.xy.ndim == 2 else replace(self, xy=self.xy[planes])
 

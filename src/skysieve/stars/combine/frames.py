@@ -88,7 +88,7 @@ class Resampler:
     weights: Array
 
     @classmethod
-    def between(cls, own: Array, common: Array) -> "Resampler":
+    def between(cls, own: Array, common: Array) -> Resampler:
         count = len(own)
         extended = np.r_[2 * own[0] - own[1], own, 2 * own[-1] - own[-2]]
         place = np.interp(common, extended, np.arange(-1, count + 1))

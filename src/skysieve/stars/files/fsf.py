@@ -46,7 +46,7 @@ def read_fsf(cards: Mapping[str, Any], wavelength: Array) -> PsfHint | None:
                 )
                 for key in (f"{field}F", f"{field}B")
             )
-    except (KeyError, TypeError, ValueError, ZeroDivisionError):
+    except KeyError, TypeError, ValueError, ZeroDivisionError:
         return None
     return PsfHint(fwhm, beta) if (fwhm > 0).all() and (beta > 1).all() else None
 

@@ -48,7 +48,7 @@ class Voxels:
                 self._fill(planes[part], data[part], None if variance is None else variance[part])
         return data, variance
 
-    def inspected(self) -> "Voxels":
+    def inspected(self) -> Voxels:
         """With what a few planes show: the gain, and any padding that is written as zeros."""
         planes = np.unique(np.linspace(0, len(self.planes) - 1, _SAMPLED_PLANES).astype(int))
         sizes, empty = [], np.ones(self.data.shape[1:], bool)

@@ -53,7 +53,7 @@ class Band:
     def plane_noise(self) -> float:
         return float(np.sqrt(self.depth * np.quantile(self.variance[self.live], 0.3)))
 
-    def cut(self, window: tuple[slice, slice]) -> "Band":
+    def cut(self, window: tuple[slice, slice]) -> Band:
         return replace(self, image=self.image[window], variance=self.variance[window])
 
 

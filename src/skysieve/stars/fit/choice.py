@@ -103,9 +103,7 @@ class _Trial:
     fit: BandFit
 
     @classmethod
-    def of(
-        cls, band: Band, optics: Optics, roster: Roster, tuning: Tuning, extra: Array
-    ) -> "_Trial":
+    def of(cls, band: Band, optics: Optics, roster: Roster, tuning: Tuning, extra: Array) -> _Trial:
         wider = optics.freeing(extra)
         return cls(optics.free, wider, linearise(BandModel(band, wider, roster, tuning)))
 

@@ -50,7 +50,7 @@ class Roster:
     role: Array
 
     @classmethod
-    def of(cls, xy: Array, flux: Array, row: Array | None = None) -> "Roster":
+    def of(cls, xy: Array, flux: Array, row: Array | None = None) -> Roster:
         """Free stars without magnitudes. Without `row`, they are stars that were found."""
         count = len(xy)
         return cls(
@@ -70,10 +70,10 @@ class Roster:
     def __len__(self) -> int:
         return len(self.row)
 
-    def __getitem__(self, chosen: Array) -> "Roster":
+    def __getitem__(self, chosen: Array) -> Roster:
         return Roster(*(getattr(self, each.name)[chosen] for each in fields(self)))
 
-    def __add__(self, other: "Roster") -> "Roster":
+    def __add__(self, other: Roster) -> Roster:
         names = [each.name for each in fields(self)]
         return Roster(*(np.concatenate([getattr(self, n), getattr(other, n)]) for n in names))
 
@@ -98,7 +98,7 @@ class Roster:
         known = known[snr >= min(20, np.median(snr))]
         return np.asarray(self.listed * np.median(self.measured[known] / self.listed[known]))
 
-    def with_measurements(self, flux: Array, error: Array) -> "Roster":
+    def with_measurements(self, flux: Array, error: Array) -> Roster:
         """Take in the fluxes [solved star] of a fit."""
         measured, errors = self.measured.copy(), self.error.copy()
         measured[self.solved], errors[self.solved] = flux, error

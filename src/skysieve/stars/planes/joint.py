@@ -1,7 +1,6 @@
 """The default method: every plane solved for all stars and the background, block by block."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from skysieve.stars.scene import Scene, Solution
 from skysieve.stars.settings import StarSettings
 from skysieve.stars.solver.lanes import fill
 
-Keeper: TypeAlias = Callable[[range, Chunk | None], None]
+type Keeper = Callable[[range, Chunk | None], None]
 
 _MOST_THREADS = 10
 """A tenth of the work holds the GIL, so more would cost their images' memory and gain nothing."""

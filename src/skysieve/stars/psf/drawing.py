@@ -37,7 +37,7 @@ class Psf:
     derivative by the width."""
 
     @classmethod
-    def of(cls, parameters: Array, grid: Grid, shape: tuple[int, ...]) -> "Psf":
+    def of(cls, parameters: Array, grid: Grid, shape: tuple[int, ...]) -> Psf:
         psf = cls.uniform(tabulate(parameters, grid), grid, shape)
         if not parameters[par.FIELD].any():
             return psf
@@ -47,7 +47,7 @@ class Psf:
         return cls(grid, shape, tables, np.vstack([psf.polynomials, slopes]))
 
     @classmethod
-    def uniform(cls, table: Table, grid: Grid, shape: tuple[int, ...]) -> "Psf":
+    def uniform(cls, table: Table, grid: Grid, shape: tuple[int, ...]) -> Psf:
         return cls(grid, shape, [table], np.eye(1, par.FIELD_TERMS + 1))
 
     def image(self, xy: Array, flux: Array, exact: int | None = None) -> Array:

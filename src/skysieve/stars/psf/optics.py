@@ -60,16 +60,16 @@ class Optics:
             xy = xy + seen - self.positions(xy, wavelength)
         return xy
 
-    def moved(self, step: Array) -> "Optics":
+    def moved(self, step: Array) -> Optics:
         """By `step` [order, free]."""
         coefficients = self.coefficients.copy()
         coefficients[:, self.free] += step
         return replace(self, coefficients=coefficients)
 
-    def freeing(self, indices: Array) -> "Optics":
+    def freeing(self, indices: Array) -> Optics:
         return replace(self, free=np.union1d(self.free, indices))
 
-    def keeping(self, indices: Array) -> "Optics":
+    def keeping(self, indices: Array) -> Optics:
         """With only these parameters free, and the others as they were before any fit."""
         coefficients = np.zeros_like(self.coefficients)
         coefficients[0] = par.start(1.0)
@@ -87,7 +87,7 @@ class Optics:
         drift = float(np.max(high - low, initial=0)) / 2
         radii = np.arange(max(1, self.grid.reach - 2 * drift - 1))
         axes = ((radii, 0 * radii), (0 * radii, radii))
-        wing = np.max([profile(each, *axis) for each in samples for axis in axes], axis=0)
+        wing: Array = np.max([profile(each, *axis) for each in samples for axis in axes], axis=0)
         least = min(max(3, _LEAST_RADIUS * np.exp(samples[1, par.WIDTH])), radii[-1])
         for level in _WING_LEVEL * 1.5 ** np.arange(40):
             radius = np.searchsorted(-wing, -level / np.maximum(flux_over_noise, 1e-6))

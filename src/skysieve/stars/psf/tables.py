@@ -32,7 +32,7 @@ class Grid:
     reach: int
 
     @classmethod
-    def suiting(cls, fwhm: float, shape: tuple[int, ...]) -> "Grid":
+    def suiting(cls, fwhm: float, shape: tuple[int, ...]) -> Grid:
         oversampling = 2 * min(5, int(np.ceil(_SAMPLES_PER_FWHM / 2 / fwhm)))
         core = max(6, round(_CORE_RADIUS * fwhm))
         return cls(oversampling, core, max(core + 1, min(max(shape), max(_LEAST_REACH, 12 * core))))

@@ -72,7 +72,7 @@ class Stamps:
             terms[power - 1] += terms[power] * phase
         return np.asarray(terms[0])
 
-    def squared(self) -> "Stamps":
+    def squared(self) -> Stamps:
         """The squares at phase 0, with which `collect` gives the normal matrix's diagonal."""
         return replace(self, values=self.values[:1] ** 2)
 

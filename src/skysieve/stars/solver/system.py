@@ -79,7 +79,7 @@ class Background:
     same knots. That changes no solution, only the steps to it and its errors a little.
     """
 
-    def __init__(self, stars: Stars, surface: Surface, like: "Background | None" = None) -> None:
+    def __init__(self, stars: Stars, surface: Surface, like: Background | None = None) -> None:
         coupling = surface.coupling(stars.stamps, stars.weights)
         absorbed = stars.invert(coupling)
         if like is not None and like.surface.knots == surface.knots:

@@ -25,7 +25,7 @@ class Tiles:
     """[piece, 4]."""
 
     @classmethod
-    def of(cls, boxes: Array, values: Array, negligible: Array, shape: tuple[int, ...]) -> "Tiles":
+    def of(cls, boxes: Array, values: Array, negligible: Array, shape: tuple[int, ...]) -> Tiles:
         """From the fields of `Stamps`, for images of this shape."""
         across = (shape[1] + 1) // 2
         starts = np.zeros((shape[0] + 1) // 2 * across + 2, np.int64)
