@@ -219,7 +219,7 @@ def test_no_network_is_needed(monkeypatch):
 
 def test_the_real_wmap_maps_need_no_run_file(shared):
     folder = shared / "data" / "wmap"
-    result = separate_maps(sorted(folder.glob("wmap_band*.fits")))
+    result = separate_maps(sorted(folder.glob("wmap_band_smth*.fits")))
     notes = " ".join(result.summary["notes"])
     assert result.trusted
     assert "cmb, synchrotron, dust" in notes

@@ -74,7 +74,7 @@ def test_the_real_wmap_maps(shared):
     found, model, _ = load_inputs(shared / "data/wmap/run-full.toml")
     assert len(model.names) == 5 and 0.7 < found.mask.mean() < 0.8
     assert all(channel.pixel_window for channel in found.channels)
-    bare = load_observation(sorted((shared / "data/wmap").glob("wmap_band*.fits")))
+    bare = load_observation(sorted((shared / "data/wmap").glob("wmap_band_smth*.fits")))
     for channel, listed in zip(bare.channels, found.channels[1:], strict=False):
         np.testing.assert_array_equal(channel.values, listed.values)
         assert channel.beam.fwhm == 60
