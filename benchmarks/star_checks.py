@@ -20,10 +20,10 @@ from benchmarks.measure import markdown
 from skysieve import extract_spectra
 from skysieve.core.errors import SkysieveError, UntrustedWarning
 from skysieve.stars.planes.schedule import split_planes
-from skysieve.stars.simulation.field import simulate_field
-from skysieve.stars.simulation.optics import PIXEL
-from skysieve.stars.simulation.population import H_ALPHA, LIGHT_SPEED, LINES, gaussian, line_width
-from skysieve.stars.simulation.settings import FieldSettings
+from skysieve.stars.simulate.field import simulate_field
+from skysieve.stars.simulate.optics import PIXEL
+from skysieve.stars.simulate.population import H_ALPHA, LIGHT_SPEED, LINES, gaussian, line_width
+from skysieve.stars.simulate.settings import FieldSettings
 
 CLUSTER = FieldSettings(size=100, planes=400, stars=280)
 ORACLE_PLANES, TINY_CUBES = 16, 100

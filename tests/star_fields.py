@@ -10,8 +10,8 @@ from skysieve.core.journal import Journal
 from skysieve.core.threads import use_threads
 from skysieve.stars.pipeline import extract
 from skysieve.stars.settings import StarSettings
-from skysieve.stars.simulation.field import simulate_field
-from skysieve.stars.simulation.settings import FieldSettings
+from skysieve.stars.simulate.field import simulate_field
+from skysieve.stars.simulate.settings import FieldSettings
 
 SMALL = FieldSettings(size=44, planes=64, stars=40, seed=21, wavelength_range=(6200.0, 6900.0))
 

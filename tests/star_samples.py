@@ -10,9 +10,9 @@ from astropy.table import Table
 
 from skysieve.core.journal import Journal
 from skysieve.core.summary import make_summary, write_summary
-from skysieve.stars.files.wavelengths import spectral_cards
-from skysieve.stars.result import Spectra, write_spectra
-from skysieve.stars.simulation.field import UNIT
+from skysieve.stars.inputs.wavelengths import spectral_cards
+from skysieve.stars.outputs.result import Spectra, write_spectra
+from skysieve.stars.simulate.field import UNIT
 
 SKY = {"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "CRPIX1": 1.0, "CRPIX2": 1.0}
 SKY |= {"CRVAL1": 30.0, "CRVAL2": -0.5, "CD1_1": -0.2 / 3600, "CD2_2": 0.2 / 3600}

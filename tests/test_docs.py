@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from skysieve.maps.settings import MapSettings
-from skysieve.stars.flags import PLANE_FLAGS, REASONS, STAR_FLAGS
+from skysieve.stars.model.flags import PLANE_FLAGS, REASONS, STAR_FLAGS
 from skysieve.stars.settings import StarSettings
 
 ROOT = Path(__file__).parents[1]

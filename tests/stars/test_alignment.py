@@ -7,12 +7,12 @@ from astropy.table import Table
 from numpy.testing import assert_allclose
 
 from skysieve.core.errors import FitError, InputError
-from skysieve.stars.alignment import apply_affine, match_catalog
-from skysieve.stars.catalog import read_catalog
-from skysieve.stars.cube import open_cube
-from skysieve.stars.detection import estimate_fwhm, find_peaks
-from skysieve.stars.simulation.field import simulate_field
-from skysieve.stars.simulation.settings import FieldSettings
+from skysieve.stars.alignment.detection import estimate_fwhm, find_peaks
+from skysieve.stars.alignment.search import apply_affine, match_catalog
+from skysieve.stars.inputs.catalog import read_catalog
+from skysieve.stars.inputs.cube import open_cube
+from skysieve.stars.simulate.field import simulate_field
+from skysieve.stars.simulate.settings import FieldSettings
 
 FAR_OFF = {"offset": (-3.0, 4.0), "rotation": 2.0}
 THREE = Table({"x": [12.3, 40.8, 30.1], "y": [15.6, 22.2, 47.5], "mag": [16, 17, 18]})

@@ -12,9 +12,9 @@ from star_samples import AXIS, SKY, cube_hdus
 
 from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal
-from skysieve.stars.catalog import read_catalog
-from skysieve.stars.cube import open_cube
-from skysieve.stars.describe import describe_catalog
+from skysieve.stars.inputs.catalog import read_catalog
+from skysieve.stars.inputs.cube import open_cube
+from skysieve.stars.inputs.describe import describe_catalog
 
 CUBE = replace(open_cube(cube_hdus()), epoch=2026.0)
 BIG = 5921745296766546177

@@ -12,9 +12,9 @@ from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal
 from skysieve.stars.combine.exposures import combine_spectra
 from skysieve.stars.combine.frames import barycentric_velocity
-from skysieve.stars.flags import PlaneFlag, StarFlag
-from skysieve.stars.result import read_spectra
-from skysieve.stars.simulation.population import LIGHT_SPEED
+from skysieve.stars.model.flags import PlaneFlag, StarFlag
+from skysieve.stars.outputs.result import read_spectra
+from skysieve.stars.simulate.population import LIGHT_SPEED
 
 GRID = np.arange(5000, 5750, 1.25)
 LEVELS = np.geomspace(3000, 15, 30)[:, None]

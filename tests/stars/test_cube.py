@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from star_samples import AXIS, DATA, GRIDS, SKY, assert_conforms, cube_hdus
 
 from skysieve.core.errors import InputError
-from skysieve.stars.cube import open_cube
-from skysieve.stars.cube_writer import CubeWriter
-from skysieve.stars.describe import describe_cube
-from skysieve.stars.files.wavelengths import wavelength_table
+from skysieve.stars.inputs.cube import open_cube
+from skysieve.stars.inputs.describe import describe_cube
+from skysieve.stars.inputs.wavelengths import wavelength_table
+from skysieve.stars.outputs.cube_writer import CubeWriter
 
 WAVELENGTH = 5000 + 100 * np.arange(12)
 ONES = np.ones_like(DATA)

@@ -18,11 +18,11 @@ from star_fields import (
 )
 
 from skysieve.core.errors import FitError, InputError
-from skysieve.stars.cube import open_cube
 from skysieve.stars.fit.bands import read_bands
-from skysieve.stars.flags import PlaneFlag
-from skysieve.stars.noise import measure_noise
-from skysieve.stars.simulation.field import simulate_field
+from skysieve.stars.inputs.cube import open_cube
+from skysieve.stars.model.flags import PlaneFlag
+from skysieve.stars.noise.variance import measure_noise
+from skysieve.stars.simulate.field import simulate_field
 
 
 def brightest(spectra):

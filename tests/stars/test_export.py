@@ -7,7 +7,7 @@ from specutils import Spectrum
 from star_samples import GRIDS, assert_conforms, sample_spectra
 
 from skysieve.core.errors import InputError
-from skysieve.stars.export import export_spectra
+from skysieve.stars.outputs.export import export_spectra
 
 
 def test_pampelmuse_style(tmp_path):

@@ -7,10 +7,10 @@ from star_samples import sample_spectra
 
 from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal
-from skysieve.stars.files.passband import read_passband
-from skysieve.stars.flags import StarFlag
-from skysieve.stars.photometry import check_magnitudes, synthetic_magnitudes
-from skysieve.stars.simulation.field import UNIT
+from skysieve.stars.inputs.passband import read_passband
+from skysieve.stars.model.flags import StarFlag
+from skysieve.stars.outputs.photometry import check_magnitudes, synthetic_magnitudes
+from skysieve.stars.simulate.field import UNIT
 
 WAVELENGTH = np.linspace(4750, 9350, 400)
 CURVE = QTable({"wavelength": [500, 550.5, 700] * u.nm, "response": [0, 0.8, 0]})

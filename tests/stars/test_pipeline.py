@@ -9,7 +9,7 @@ from star_fields import assert_honest, cube_of, extracted, field_with, pulls, rm
 
 from skysieve.core.errors import InputError
 from skysieve.stars.fit import descent
-from skysieve.stars.flags import PlaneFlag, StarFlag
+from skysieve.stars.model.flags import PlaneFlag, StarFlag
 from skysieve.stars.settings import StarSettings
 from skysieve.stars.solver import problem
 

@@ -13,11 +13,11 @@ from star_samples import assert_conforms
 
 from skysieve import combine_spectra, extract_spectra
 from skysieve.core.errors import InputError
-from skysieve.stars.catalog import read_catalog
-from skysieve.stars.cube import open_cube
-from skysieve.stars.flags import PlaneFlag, StarFlag
-from skysieve.stars.simulation.field import simulate_field
-from skysieve.stars.simulation.settings import FieldSettings
+from skysieve.stars.inputs.catalog import read_catalog
+from skysieve.stars.inputs.cube import open_cube
+from skysieve.stars.model.flags import PlaneFlag, StarFlag
+from skysieve.stars.simulate.field import simulate_field
+from skysieve.stars.simulate.settings import FieldSettings
 
 
 def observe(stars=None, **options):

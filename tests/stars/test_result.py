@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from star_samples import GRIDS, assert_conforms, sample_spectra, store
 
 from skysieve.core.errors import InputError
-from skysieve.stars.convert import sky_wcs, to_nddata, to_spectrum, to_table
-from skysieve.stars.files.fsf import read_fsf
-from skysieve.stars.result import read_spectra
+from skysieve.stars.inputs.fsf import read_fsf
+from skysieve.stars.outputs.convert import sky_wcs, to_nddata, to_spectrum, to_table
+from skysieve.stars.outputs.result import read_spectra
 
 
 @pytest.mark.parametrize("grid", GRIDS)

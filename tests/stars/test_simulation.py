@@ -6,12 +6,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from star_samples import assert_conforms
 
 from skysieve.core.errors import InputError
-from skysieve.stars.catalog import read_catalog
-from skysieve.stars.cube import open_cube
-from skysieve.stars.simulation.field import simulate_field, write_field
-from skysieve.stars.simulation.optics import Optics, spaxels
-from skysieve.stars.simulation.population import H_ALPHA, LIGHT_SPEED, draw_stars, star_spectra
-from skysieve.stars.simulation.settings import FieldSettings
+from skysieve.stars.inputs.catalog import read_catalog
+from skysieve.stars.inputs.cube import open_cube
+from skysieve.stars.simulate.field import simulate_field, write_field
+from skysieve.stars.simulate.optics import Optics, spaxels
+from skysieve.stars.simulate.population import H_ALPHA, LIGHT_SPEED, draw_stars, star_spectra
+from skysieve.stars.simulate.settings import FieldSettings
 
 SMALL = {"size": 30, "planes": 40, "stars": 15}
 HARD = {"psf": "halo", "axis_ratio": 0.8, "field_variation": 0.2, "drift": 0.3, "nebula": 20}

@@ -15,7 +15,7 @@ from typing import Any
 from skysieve.api.inspect import is_fits_file
 from skysieve.core.errors import InputError, refuse_above, require_file, suggest
 from skysieve.maps.files.runfile import is_run_file, read_run
-from skysieve.stars.files.tables import open_text
+from skysieve.stars.inputs.tables import open_text
 
 MAX_LINES = 100_000
 LONGEST_NAME = 60

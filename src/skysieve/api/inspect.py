@@ -9,7 +9,7 @@ from skysieve.core.fitsfile import open_fits
 from skysieve.core.summary import estimate_words, read_summary
 from skysieve.maps.describe import Description, describe_maps, starter_run
 from skysieve.maps.files.runfile import is_run_file
-from skysieve.stars.describe import describe_catalog, describe_cube
+from skysieve.stars.inputs.describe import describe_catalog, describe_cube
 
 FITS_SUFFIXES = {".fits", ".fit", ".fts", ".fz"}
 MOST_STOKES_PLANES = 3

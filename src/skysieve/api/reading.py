@@ -16,7 +16,7 @@ def read_result(path: str | Path) -> StarResult | AppliedMaps:
     kind = read_summary(folder, "stars", "combined", "maps", "applied")["kind"]
     if kind in ("stars", "combined"):
         from skysieve.api.stars import StarResult
-        from skysieve.stars.result import read_spectra
+        from skysieve.stars.outputs.result import read_spectra
 
         return StarResult(**vars(read_spectra(folder)))
     from skysieve.api.maps import AppliedMaps, MapResult

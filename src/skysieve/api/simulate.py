@@ -11,8 +11,8 @@ from skysieve.maps.simulate.output import write_sky
 from skysieve.maps.simulate.settings import SkySimulation
 from skysieve.maps.simulate.sky import SimulatedSky, simulate_sky
 from skysieve.report.page import Listing, Page
-from skysieve.stars.simulation.field import Field, simulate_field, write_field
-from skysieve.stars.simulation.settings import FieldSettings
+from skysieve.stars.simulate.field import Field, simulate_field, write_field
+from skysieve.stars.simulate.settings import FieldSettings
 
 
 class FieldSimulation(Field, Result):

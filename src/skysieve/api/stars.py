@@ -11,10 +11,10 @@ from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal
 from skysieve.core.summary import Summary, make_summary
 from skysieve.report.page import Listing, Page
-from skysieve.stars import convert
 from skysieve.stars.combine import exposures
-from skysieve.stars.export import INDEX_NAME, Style, export_spectra
-from skysieve.stars.result import Spectra, star_rows, write_spectra
+from skysieve.stars.outputs import convert
+from skysieve.stars.outputs.export import INDEX_NAME, Style, export_spectra
+from skysieve.stars.outputs.result import Spectra, star_rows, write_spectra
 from skysieve.stars.settings import StarSettings
 
 if TYPE_CHECKING:

@@ -30,6 +30,6 @@ def export(
         Only stars with at least this signal-to-noise.
     """
     from skysieve.api.stars import run_export
-    from skysieve.stars.result import read_spectra
+    from skysieve.stars.outputs.result import read_spectra
 
     output.run(partial(run_export, read_spectra(result, mapped=True), style, ids, min_snr))

@@ -6,7 +6,7 @@ from cyclopts import App, Parameter
 
 from skysieve.cli.options import Output
 from skysieve.maps.simulate.settings import SkySimulation
-from skysieve.stars.simulation.settings import FieldSettings
+from skysieve.stars.simulate.settings import FieldSettings
 
 app = App(name="simulate", help="Make inputs for either job, with their truth.")
 _FLAT = Parameter(name="*", group="Settings")

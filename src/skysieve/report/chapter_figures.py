@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from skysieve.report.page import Listing, Plot
 from skysieve.report.style import COLOURS, GREY, POSITIVE, new_figure
-from skysieve.stars.chapter.experiment import (
+from skysieve.stars.experiment.run import (
     PUBLISHED,
     USUAL_CROWDING,
     USUAL_NOISE,

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from skysieve.core.arrays import Array
 from skysieve.report.page import Plot
 from skysieve.report.style import COLOURS, GREY, POSITIVE, SIGNED, literal, new_figure, value_range
-from skysieve.stars.flags import StarFlag
-from skysieve.stars.result import Spectra
+from skysieve.stars.model.flags import StarFlag
+from skysieve.stars.outputs.result import Spectra
 
 WAVELENGTH = "wavelength (\N{LATIN CAPITAL LETTER A WITH RING ABOVE})"
 _CAPTIONS = {

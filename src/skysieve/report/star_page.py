@@ -10,8 +10,8 @@ import numpy as np
 from skysieve.core.arrays import Array
 from skysieve.report.page import Listing, Page
 from skysieve.report.star_figures import plots, worst_blends
-from skysieve.stars.flags import REASONS, STAR_FLAGS, Reason, StarFlag
-from skysieve.stars.result import Spectra
+from skysieve.stars.model.flags import REASONS, STAR_FLAGS, Reason, StarFlag
+from skysieve.stars.outputs.result import Spectra
 
 FLUX_BYTES = 10_000_000
 """The page's share for spectra, at a byte a sample; planes are binned until they fit."""

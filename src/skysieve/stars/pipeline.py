@@ -10,22 +10,22 @@ import numpy as np
 
 from skysieve.core.journal import Journal
 from skysieve.core.summary import make_summary
-from skysieve.stars.accounts import settle_accounts
-from skysieve.stars.catalog import read_catalog
-from skysieve.stars.cube import Cube, open_cube
-from skysieve.stars.cube_writer import CubeWriter
-from skysieve.stars.files.passband import read_passband
-from skysieve.stars.fit.staging import fit_scene, named_rows
-from skysieve.stars.noise import Reader, measure_noise
-from skysieve.stars.photometry import check_magnitudes
+from skysieve.stars.fit.scene_fit import fit_scene
+from skysieve.stars.inputs.catalog import named_rows, read_catalog
+from skysieve.stars.inputs.cube import Cube, open_cube
+from skysieve.stars.inputs.passband import read_passband
+from skysieve.stars.model.scene import Scene
+from skysieve.stars.noise.variance import Reader, measure_noise
+from skysieve.stars.outputs.cube_writer import CubeWriter
+from skysieve.stars.outputs.photometry import check_magnitudes
+from skysieve.stars.outputs.products import gather
+from skysieve.stars.outputs.result import Spectra
+from skysieve.stars.outputs.star_table import settle_accounts
+from skysieve.stars.outputs.verdict import judge
 from skysieve.stars.planes.batch import Batch, Refit
 from skysieve.stars.planes.blocks import Chunk
 from skysieve.stars.planes.joint import Keeper, sample_planes, solve_planes
-from skysieve.stars.products import gather
-from skysieve.stars.result import Spectra
-from skysieve.stars.scene import Scene
 from skysieve.stars.settings import StarSettings
-from skysieve.stars.verdict import judge
 
 
 def extract(

@@ -13,8 +13,8 @@ from skysieve.stars.chapter.mixing import Mixing, to_sparse
 from skysieve.stars.chapter.nmf import nmf
 from skysieve.stars.pipeline import extract
 from skysieve.stars.settings import StarSettings
-from skysieve.stars.simulation.field import simulate_field
-from skysieve.stars.simulation.settings import FieldSettings
+from skysieve.stars.simulate.field import simulate_field
+from skysieve.stars.simulate.settings import FieldSettings
 
 
 def scene(planes=12, **options):

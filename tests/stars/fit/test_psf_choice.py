@@ -5,7 +5,7 @@ import pytest
 from astropy.io import fits
 from star_fields import assert_honest, cube_of, extracted, field_with, run, voxels_of
 
-from skysieve.stars.files.fsf import fsf_cards
+from skysieve.stars.inputs.fsf import fsf_cards
 
 
 def model_of(spectra):

@@ -9,9 +9,9 @@ from scipy.spatial import KDTree
 from star_fields import SMALL, assert_honest, extracted, field_with, pulls, rms, run
 
 from skysieve.stars.fit.identity import restore_identities
-from skysieve.stars.fit.roster import Roster
-from skysieve.stars.flags import StarFlag
-from skysieve.stars.simulation.field import simulate_field
+from skysieve.stars.model.flags import StarFlag
+from skysieve.stars.model.star_list import Roster
+from skysieve.stars.simulate.field import simulate_field
 
 
 def with_stars(*rows, **changes):

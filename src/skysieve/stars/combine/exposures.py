@@ -16,10 +16,10 @@ from skysieve.core.threads import thread_map
 from skysieve.stars.combine.frames import LIGHT_SPEED, Resampler, common_grid, velocity_corrections
 from skysieve.stars.combine.identity import Star, identify, star_names
 from skysieve.stars.combine.stack import MOTION_SIGMAS, band_means, median, stack, transparency
-from skysieve.stars.files.headers import parse_unit
-from skysieve.stars.files.wavelengths import in_air, spectral_cards
-from skysieve.stars.flags import PlaneFlag, StarFlag
-from skysieve.stars.result import Spectra, read_spectra
+from skysieve.stars.inputs.headers import parse_unit
+from skysieve.stars.inputs.wavelengths import in_air, spectral_cards
+from skysieve.stars.model.flags import PlaneFlag, StarFlag
+from skysieve.stars.outputs.result import Spectra, read_spectra
 
 MAX_EXPOSURES = 500
 

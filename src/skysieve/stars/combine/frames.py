@@ -10,7 +10,7 @@ from astropy.io import fits
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal
-from skysieve.stars.files.wavelengths import even_step
+from skysieve.stars.inputs.wavelengths import even_step
 
 LIGHT_SPEED = erfa.CMPS / 1e3
 """km/s."""

@@ -11,9 +11,9 @@ from scipy.spatial import KDTree
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
 from skysieve.stars.combine.stack import median
-from skysieve.stars.files.headers import NOMINAL_PIXEL
-from skysieve.stars.flags import StarFlag
-from skysieve.stars.result import Spectra
+from skysieve.stars.inputs.headers import NOMINAL_PIXEL
+from skysieve.stars.model.flags import StarFlag
+from skysieve.stars.outputs.result import Spectra
 
 SAME_STAR = 0.2
 """Arcsec: how close a star that was found in a cube must be to another to be the same."""

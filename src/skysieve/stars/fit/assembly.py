@@ -10,8 +10,7 @@ from skysieve.core.arrays import Array
 from skysieve.core.errors import FitError
 from skysieve.core.threads import meanwhile, thread_map
 from skysieve.stars.fit.band_model import BandModel, Tuning
-from skysieve.stars.fit.bands import Band, reference
-from skysieve.stars.fit.census import Census
+from skysieve.stars.fit.bands import reference
 from skysieve.stars.fit.choice import choose_psf, reconsider_halo, varies_over_field
 from skysieve.stars.fit.descent import (
     Descent,
@@ -22,8 +21,10 @@ from skysieve.stars.fit.descent import (
     scale_error,
     with_orders,
 )
-from skysieve.stars.fit.roster import Role, Roster
+from skysieve.stars.fit.revision import Census
 from skysieve.stars.fit.selection import Response, first_fluxes, select, visible
+from skysieve.stars.model.band import Band
+from skysieve.stars.model.star_list import Role, Roster
 from skysieve.stars.psf import parameters as par
 from skysieve.stars.psf.optics import Optics
 from skysieve.stars.psf.tables import Grid

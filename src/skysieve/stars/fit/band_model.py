@@ -8,19 +8,16 @@ import numpy as np
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.core.errors import FitError
-from skysieve.stars.fit.bands import Band
-from skysieve.stars.fit.roster import Role, Roster
-from skysieve.stars.noise import extra_variance, robust_variance
-from skysieve.stars.planes.weights import reject_spikes, sharpness
+from skysieve.stars.model.band import Band
+from skysieve.stars.model.star_list import TETHER, Role, Roster
+from skysieve.stars.noise.variance import extra_variance, robust_variance
+from skysieve.stars.noise.weights import reject_spikes, sharpness
 from skysieve.stars.psf.optics import Optics
 from skysieve.stars.solver.lanes import blank, fill, in_all_lanes
 from skysieve.stars.solver.problem import Problem
 from skysieve.stars.solver.stamps import Stamps, boxes_around, join
 from skysieve.stars.solver.surface import Surface, knot_spacings
 from skysieve.stars.solver.system import BREAKDOWN, Background, Stars
-
-TETHER = 0.5
-"""How far, as a fraction, a tethered star's flux may stray from what is expected of it."""
 
 _LEAST_MISFIT = 1e-3
 _BRIGHT_PIXELS = 300

@@ -1,15 +1,15 @@
 """A few deep images across the wavelength range, each the mean of neighbouring planes."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
-from skysieve.core.arrays import Array, Flags
+from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
 from skysieve.core.threads import thread_map
-from skysieve.stars.noise import Reader, Workspace
-from skysieve.stars.planes.weights import reject_spikes, sharpness, unbiased_weights
+from skysieve.stars.model.band import Band
+from skysieve.stars.noise.variance import Reader, Workspace
+from skysieve.stars.noise.weights import reject_spikes, sharpness, unbiased_weights
 from skysieve.stars.solver.lanes import LANES, fill
 
 BANDS = 10
@@ -20,41 +20,6 @@ _LEAST_COVER = 0.7
 _FEWEST_COMPARED = 4
 _CAUTIOUS_FWHM, _CAUTIOUS_TOLERANCE = 2.5, 0.04
 """For cosmic rays, before there is a PSF or a model."""
-
-
-@dataclass(frozen=True)
-class Band:
-    wavelength: float
-    image: Array
-    """[y, x], zero at bad pixels."""
-    variance: Array
-    """[y, x], infinite at bad pixels."""
-    depth: float
-    """The variance of a typical plane over that of the band."""
-
-    @cached_property
-    def live(self) -> Flags:
-        return np.asarray(np.isfinite(self.variance))
-
-    @cached_property
-    def masked(self) -> Array:
-        return np.where(self.live, self.image, np.nan)
-
-    @cached_property
-    def sky(self) -> float:
-        """A rough level, between the stars."""
-        return float(np.quantile(self.image[self.live], 0.2))
-
-    @cached_property
-    def plane_weights(self) -> Array:
-        return np.asarray(1 / (self.variance * self.depth))
-
-    @cached_property
-    def plane_noise(self) -> float:
-        return float(np.sqrt(self.depth * np.quantile(self.variance[self.live], 0.3)))
-
-    def cut(self, window: tuple[slice, slice]) -> Band:
-        return replace(self, image=self.image[window], variance=self.variance[window])
 
 
 def read_bands(reader: Reader) -> list[Band]:

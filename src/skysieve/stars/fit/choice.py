@@ -6,10 +6,10 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.stars.fit.band_model import BandModel, Tuning
-from skysieve.stars.fit.bands import Band
 from skysieve.stars.fit.descent import Descent, descend, descend_from_afar, propose, scale_error
 from skysieve.stars.fit.linearise import BandFit, linearise
-from skysieve.stars.fit.roster import Role, Roster
+from skysieve.stars.model.band import Band
+from skysieve.stars.model.star_list import Role, Roster
 from skysieve.stars.psf import parameters as par
 from skysieve.stars.psf.optics import Optics
 from skysieve.stars.settings import PsfChoice

@@ -8,9 +8,9 @@ from skysieve.core.arrays import Array
 from skysieve.core.errors import FitError
 from skysieve.core.threads import thread_map
 from skysieve.stars.fit.band_model import BandModel, Tuning
-from skysieve.stars.fit.bands import Band
 from skysieve.stars.fit.linearise import BandFit, linearise
-from skysieve.stars.fit.roster import Roster
+from skysieve.stars.model.band import Band
+from skysieve.stars.model.star_list import Roster
 from skysieve.stars.psf import parameters as par
 from skysieve.stars.psf.optics import Optics
 from skysieve.stars.solver.system import BREAKDOWN

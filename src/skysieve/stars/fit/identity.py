@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from skysieve.core.arrays import Array
-from skysieve.stars.fit.roster import Roster
+from skysieve.stars.model.star_list import Roster
 
 _REACH = 1.5
 """In FWHM: stars further apart are never confused."""

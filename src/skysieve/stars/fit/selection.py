@@ -7,8 +7,8 @@ from scipy import ndimage, sparse
 from scipy.spatial import KDTree
 
 from skysieve.core.arrays import Array, Flags
-from skysieve.stars.fit.bands import Band
-from skysieve.stars.fit.roster import Role, Roster, hosts
+from skysieve.stars.model.band import Band
+from skysieve.stars.model.star_list import Role, Roster, hosts
 from skysieve.stars.psf.drawing import convolve
 from skysieve.stars.psf.optics import Optics
 from skysieve.stars.solver.inverse import inverse_factor, ranks

@@ -7,12 +7,11 @@ from threading import Lock
 import numpy as np
 
 from skysieve.core.arrays import Array
-from skysieve.stars.fit.band_model import TETHER
-from skysieve.stars.fit.roster import Role
-from skysieve.stars.noise import Reader, Workspace
+from skysieve.stars.model.scene import Scene
+from skysieve.stars.model.star_list import TETHER, Role
+from skysieve.stars.noise.variance import Reader, Workspace
+from skysieve.stars.noise.weights import reject_spikes, sharpness, unbiased_weights
 from skysieve.stars.planes.calibration import tally_residuals
-from skysieve.stars.planes.weights import reject_spikes, sharpness, unbiased_weights
-from skysieve.stars.scene import Scene
 from skysieve.stars.solver.lanes import LANES, blank, fill, in_all_lanes
 from skysieve.stars.solver.nonnegative import solve_bounded
 from skysieve.stars.solver.problem import TOLERANCE, Problem

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from skysieve.core.threads import thread_count, thread_map, use_threads
-from skysieve.stars.noise import Reader, Workspace
+from skysieve.stars.model.scene import Scene, Solution
+from skysieve.stars.noise.variance import Reader, Workspace
 from skysieve.stars.planes.batch import Batch, Refit
 from skysieve.stars.planes.blocks import Block, Chunk
 from skysieve.stars.planes.schedule import in_turns, split_planes
 from skysieve.stars.planes.tally import Tally
 from skysieve.stars.psf import parameters as par
-from skysieve.stars.scene import Scene, Solution
 from skysieve.stars.settings import StarSettings
 from skysieve.stars.solver.lanes import fill
 

@@ -8,12 +8,12 @@ from scipy import sparse
 
 from skysieve.core.arrays import Array
 from skysieve.core.threads import thread_map
-from skysieve.stars.flags import PlaneFlag
+from skysieve.stars.model.flags import PlaneFlag
+from skysieve.stars.model.scene import Scene, Solution
 from skysieve.stars.planes.batch import Batch, Refit
 from skysieve.stars.planes.blocks import Block, Chunk
 from skysieve.stars.planes.calibration import LAGS, Moments, calibrate, tally_residuals
 from skysieve.stars.psf import parameters as par
-from skysieve.stars.scene import Scene, Solution
 from skysieve.stars.solver.lanes import LANES
 from skysieve.stars.solver.system import Stars
 

@@ -7,6 +7,7 @@ from scipy import fft
 
 from skysieve.core.arrays import Array
 from skysieve.core.jit import kernel
+from skysieve.core.numerics import spline_taps
 from skysieve.stars.psf import parameters as par
 from skysieve.stars.psf.tables import Grid, Table, curvature_by_width, derivative, tabulate
 from skysieve.stars.solver.lanes import (
@@ -19,7 +20,6 @@ from skysieve.stars.solver.lanes import (
     store_run,
 )
 from skysieve.stars.solver.stamps import box_starts, boxes_around
-from skysieve.stars.splines import spline_taps
 
 _SHIFT = 2e-3
 """Pixels, for derivatives by position."""

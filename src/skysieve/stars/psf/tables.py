@@ -11,8 +11,8 @@ from functools import cache, lru_cache, partial
 import numpy as np
 
 from skysieve.core.arrays import Array
+from skysieve.core.numerics import spline_matrix
 from skysieve.stars.psf import parameters as par
-from skysieve.stars.splines import spline_matrix
 
 _CORE_RADIUS = 2.5
 """In FWHM. Beyond it the PSF is smooth enough for the coarse table."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.core.jit import kernel
+from skysieve.core.numerics import spline_matrix, spline_taps
 from skysieve.stars.solver.lanes import (
     LANES,
     add_up,
@@ -21,7 +22,6 @@ from skysieve.stars.solver.lanes import (
     store,
 )
 from skysieve.stars.solver.stamps import Stamps
-from skysieve.stars.splines import spline_matrix, spline_taps
 
 _CLOSEST_KNOTS = 2.0
 """In FWHM. A finer surface could imitate a star."""

@@ -1,0 +1,1 @@
+"""Finding sources in an image, and the catalogue among them."""

@@ -1,0 +1,63 @@
+"""A filter's curve, from a file, at a cube's wavelengths."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+
+from skysieve.core.arrays import Array
+from skysieve.core.errors import InputError
+from skysieve.stars.inputs.delimited import read_curve
+from skysieve.stars.inputs.tables import read_sheet
+
+_REMEDY = "Give two columns: wavelength in Angstrom, nm or um, and transmission"
+_USUAL_UNITS = (1.0, 10.0, 1e4)
+_LEAST_COVERAGE = 0.05
+
+
+@dataclass(frozen=True)
+class Passband:
+    name: str
+    response: Array
+    """[plane]."""
+    coverage: float
+    """The share of the whole curve's weight that lies within the planes."""
+
+
+def read_passband(source: Any, wavelength: Array) -> Passband:
+    """A path or a table whose first two columns are wavelength and transmission.
+
+    Wavelengths without a unit are in whichever of Angstrom, nm and um puts them on the cube's.
+    """
+    sheet = read_sheet(source, lambda _: True, text_reader=read_curve)
+    name = Path(source).name if isinstance(source, str | PathLike) else "the filter"
+    if len(sheet.columns) < 2:
+        raise InputError(sheet.name, "it has fewer than two columns", _REMEDY)
+    first, second, *_ = sheet.columns
+    curve = np.array([sheet.numbers(first), sheet.numbers(second)])
+    curve = curve[:, np.isfinite(curve).all(axis=0)]
+    # A transmission falls nearly to zero, and a wavelength never does.
+    falls = curve.min(axis=1, initial=np.inf) < 0.02 * curve.max(axis=1, initial=0)
+    if falls[0] and not falls[1]:
+        first, curve = second, curve[::-1]
+    curve = curve[:, curve[0] > 0]
+    at, response = np.maximum(curve[:, np.argsort(curve[0])], 0)
+    if len(at) < 2 or not response.any():
+        raise InputError(sheet.name, "it holds no curve", _REMEDY)
+
+    stated = u.Unit(sheet.units.get(first, ""), parse_strict="silent")
+    factors = [stated.to(u.AA)] if stated.is_equivalent(u.AA) else _USUAL_UNITS
+    options = []
+    for factor in factors if len(wavelength) > 1 else ():
+        sampled = np.interp(wavelength, at * factor, response, left=0, right=0)
+        share = np.trapezoid(sampled, np.log(wavelength)) / np.trapezoid(response, np.log(at))
+        options.append(Passband(name, sampled, float(min(share, 1))))
+    best = max(options, key=lambda option: option.coverage, default=None)
+    if best is None or best.coverage < _LEAST_COVERAGE:
+        cause = f"it spans {at[0]:g} to {at[-1]:g}, and the cube covers almost none of it"
+        remedy = f"Give a filter within {wavelength[0]:g} to {wavelength[-1]:g} Angstrom"
+        raise InputError(sheet.name, cause, remedy)
+    return best

@@ -1,0 +1,1 @@
+"""What the fit and the planes share: bands, the star list, the scene and the flags."""

@@ -1,0 +1,78 @@
+"""Everything that is known before the planes are solved, and what solving them gives."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from skysieve.core.arrays import Array, Flags
+from skysieve.stars.model.band import Band
+from skysieve.stars.model.star_list import Role, Roster
+from skysieve.stars.psf.optics import Optics
+
+
+@dataclass(frozen=True)
+class Scene:
+    """`star` counts the roster's solved stars, which have a flux in every plane."""
+
+    optics: Optics
+    roster: Roster
+    reference: Band
+    alignment: Array
+    """[2, 3]: the coarse affine map from the catalogue's pixels to the roster's."""
+    wavelengths: Array
+    """[band]."""
+    flux: Array
+    """[band, star]: the continuum."""
+    scales: Array
+    """[band]: typical fluxes over those in the reference band."""
+    boxes: Array
+    """[star, 4]: of the stamps."""
+    baseline: Array
+    """[band, y, x]: all the light that the stamps do not hold."""
+    templates: Array
+    """[band, 2, y, x]: the parts of `baseline` that follow the stars' spectral lines, namely the
+    unresolved light and the wings beyond the stamps."""
+    misfit: float
+    """The model's typical fractional error in the cores of bright stars."""
+    scale_error: float
+    """The relative error that all fluxes share, if the PSF's form is right."""
+    spacing: float | None
+    """The user's choice for the background's knots, in pixels."""
+
+    @property
+    def free(self) -> Flags:
+        """[star]."""
+        return np.asarray(self.roster.role[self.roster.solved] == Role.FREE)
+
+    def positions(self, wavelength: float) -> Array:
+        """[star, 2]."""
+        return self.optics.positions(self.roster.xy[self.roster.solved], wavelength)
+
+    def blend(self, wavelength: Array) -> Array:
+        """[band, wavelength], float32: weights that interpolate linearly between the bands."""
+        each = np.eye(len(self.wavelengths))
+        return np.array([np.interp(wavelength, self.wavelengths, one) for one in each], np.float32)
+
+
+@dataclass
+class Solution:
+    """The planes' solution, in the units that the cube is read in."""
+
+    flux: Array
+    error: Array
+    dq: Array
+    """Each [star, plane]."""
+    variance_scale: Array
+    correlation_factor: Array
+    outliers: Array
+    """Each [plane]; see `Spectra.calibration`."""
+    fwhm: Array
+    beta: Array
+    """Each [plane]: the PSF's core, with the FWHM in pixels."""
+    neighbour: Array
+    correlation: Array
+    """Each [star]: the star whose noise is most correlated with its own, or -1, and how much."""
+    data: Array
+    residual: Array
+    chi2: Array
+    """Each [y, x]: means over the planes under the default method, NaN where there are no data."""

@@ -1,0 +1,1 @@
+"""Variances, weights and cosmic rays."""

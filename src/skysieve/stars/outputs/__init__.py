@@ -1,0 +1,1 @@
+"""The result: its tables, its verdict, its files and its exports."""

@@ -1,0 +1,166 @@
+"""The solved planes, gathered into the spectra and tables that the user gets."""
+
+from operator import itemgetter
+
+import numpy as np
+from astropy.table import Column, Table
+
+from skysieve.core.arrays import Array
+from skysieve.core.threads import thread_map
+from skysieve.stars.alignment.search import apply_affine
+from skysieve.stars.inputs.cube import Cube
+from skysieve.stars.inputs.headers import sky_cards
+from skysieve.stars.model.flags import StarFlag
+from skysieve.stars.model.scene import Scene, Solution
+from skysieve.stars.model.star_list import Role
+from skysieve.stars.outputs.result import Spectra
+from skysieve.stars.outputs.star_table import Accounts
+from skysieve.stars.psf import parameters as par
+from skysieve.stars.solver.lanes import fill
+from skysieve.stars.solver.stamps import Stamps, boxes_around
+
+_BLENDED = 0.5
+_POOR_FIT = 3.0
+"""Chi-square a voxel, under the star."""
+_PROFILE_STARS = 30
+_SNR_PLANES = 400
+
+
+def gather(cube: Cube, scene: Scene, solution: Solution, accounts: Accounts) -> Spectra:
+    stars = accounts.reported
+    rows = (np.cumsum(scene.roster.solved) - 1)[stars]
+    flux, error, dq = thread_map(itemgetter(rows), (solution.flux, solution.error, solution.dq))
+    members = np.flatnonzero(accounts.host >= 0)
+    merged = np.bincount(accounts.host[members], scene.roster.flux[members], len(scene.roster))
+    hosts = np.flatnonzero(merged[stars])
+    colour = scene.scales @ scene.blend(cube.wavelength)
+    flux[hosts] += np.outer(merged[stars[hosts]], colour)
+    doubtful = np.flatnonzero(scene.roster.doubt[stars])
+    common = np.outer(scene.roster.doubt[stars[doubtful]], colour)
+    error[doubtful] = np.hypot(error[doubtful], common)
+    table = _star_table(cube, scene, solution, accounts, rows)
+    table.add_column(_median_snr(flux, error), name="snr", index=table.colnames.index("flags"))
+    flux *= cube.scale
+    error *= cube.scale
+    images = {"data": solution.data, "model": solution.data - solution.residual}
+    images["residual"] = solution.residual
+    calibration = {
+        "wavelength": Column(cube.wavelength, unit="Angstrom"),
+        "variance_scale": solution.variance_scale,
+        "correlation_factor": solution.correlation_factor,
+        "outliers": solution.outliers,
+    }
+    return Spectra(
+        wavelength=cube.wavelength,
+        flux=flux,
+        error=error,
+        dq=dq,
+        stars=table,
+        skipped=accounts.skipped(cube, scene),
+        psf=_psf_table(cube, scene, solution),
+        profile=_profile(scene, solution),
+        calibration=Table(calibration),
+        images={name: (cube.scale * image).astype(np.float32) for name, image in images.items()},
+        unit=cube.unit,
+        header=cube.observation_header,
+        spectral_header=cube.spectral_header,
+        sky_header=sky_cards(cube.wcs),
+    )
+
+
+def _star_table(
+    cube: Cube, scene: Scene, solution: Solution, accounts: Accounts, rows: Array
+) -> Table:
+    roster, stars = scene.roster, accounts.reported
+    table = accounts.table(stars, cube, scene)
+    correlation, neighbour = solution.correlation[rows], solution.neighbour[rows]
+    chi2 = _under_stars(scene, solution.chi2, accounts.xy[stars])
+    flags = accounts.flags[stars]
+    flags[np.abs(correlation) > _BLENDED] |= StarFlag.BLENDED.value
+    flags[chi2 > _POOR_FIT] |= StarFlag.POOR_FIT.value
+    table["flags"] = flags
+    table["blend_id"] = np.where(
+        neighbour >= 0, accounts.ids[roster.solved][neighbour].astype(str), ""
+    )
+    table["blend_correlation"] = correlation
+    table["members"] = 1 + np.bincount(accounts.host + 1, minlength=len(roster) + 1)[1:][stars]
+    shift = np.hypot(*(roster.xy - roster.home)[stars].T)
+    table["shift"] = np.where(roster.found[stars], np.nan, shift)
+    table["chi2"] = chi2
+    return table
+
+
+def _median_snr(flux: Array, error: Array) -> Array:
+    step = 1 + flux.shape[1] // _SNR_PLANES
+    ratios = np.sort(flux[:, ::step] / error[:, ::step], axis=1)
+    return np.asarray(ratios[np.arange(len(flux)), (np.isfinite(ratios).sum(axis=1) - 1) // 2])
+
+
+def _under_stars(scene: Scene, image: Array, xy: Array) -> Array:
+    """The mean of `image` under each star's core, weighted by the PSF."""
+    optics, wavelength = scene.optics, scene.reference.wavelength
+    boxes = boxes_around(xy, max(2, optics.fwhm(wavelength)), optics.shape)
+    stamps = Stamps(boxes, optics.psf(wavelength).stamps(xy, boxes)[None])
+    total, weight = stamps.collect(fill(np.dstack([np.nan_to_num(image), image >= 0]))).T[:2]
+    return np.asarray(total / np.where(weight > 0, weight, np.nan), float)
+
+
+def _psf_table(cube: Cube, scene: Scene, solution: Solution) -> Table:
+    optics, pixel = scene.optics, cube.pixel_size
+    values = optics.at(cube.wavelength).T
+    share = values[par.HALO_SHARE]
+    halo = np.where(share > 0, 1, np.nan)
+    # The header's place for the field's centre, and one pixel to the right of it and above it.
+    points = (np.array(optics.shape[::-1]) - 1) / 2 + np.array([[0, 0], [1, 0], [0, 1]])
+    aligned = apply_affine(scene.alignment, points)
+    terms = par.field_terms(aligned, optics.shape)[:, :3]
+    seen = aligned + terms @ values[par.ASTROMETRY].T.reshape(-1, 2, 3).transpose(0, 2, 1)
+    (xx, xy), (yx, yy) = (seen[:, 1:] - seen[:, :1]).transpose(1, 2, 0)
+    angle = np.degrees(np.arctan2(values[par.SHEAR], values[par.STRETCH]) / 2)
+    columns = {
+        "wavelength": Column(cube.wavelength, unit="Angstrom"),
+        "fwhm": Column(pixel * solution.fwhm, unit="arcsec"),
+        "beta": solution.beta,
+        "axis_ratio": np.exp(-np.hypot(values[par.STRETCH], values[par.SHEAR])),
+        "angle": Column(angle, unit="deg"),
+        "halo_fraction": share,
+        "halo_fwhm": Column(
+            halo * pixel * np.exp(values[par.WIDTH] + values[par.HALO_WIDTH]), unit="arcsec"
+        ),
+        "halo_beta": halo / values[par.HALO_WING],
+        "dx": seen[:, 0, 0] - points[0, 0],
+        "dy": seen[:, 0, 1] - points[0, 1],
+        "rotation": Column(np.degrees(np.arctan2(xy - yx, xx + yy)), unit="deg"),
+        "scale": np.sqrt(xx * yy - xy * yx),
+    }
+    return Table(columns)
+
+
+def _profile(scene: Scene, solution: Solution) -> Table:
+    """The model in rings about the brightest stars, and the same plus the white-light residual."""
+    optics, wavelength = scene.optics, scene.reference.wavelength
+    solved = scene.roster[scene.roster.solved]
+    flux = np.where(solved.role == Role.FREE, scene.flux.mean(axis=0), 0)
+    best = np.argsort(-flux)[:_PROFILE_STARS]
+    xy, reach = scene.positions(wavelength)[best], min(3 * optics.grid.core, optics.grid.reach - 1)
+    psf, sums = optics.psf(wavelength), np.zeros((5, reach + 1))
+    for place, box, light in zip(
+        xy, boxes_around(xy, reach, optics.shape), flux[best], strict=True
+    ):
+        y, x = np.mgrid[box[2] : box[3], box[0] : box[1]]
+        radius = np.hypot(x - place[0], y - place[1]).ravel()
+        residual = solution.residual[y, x].ravel()
+        used = np.isfinite(residual) & (radius < reach)
+        model, miss = psf.stamps(place[None], box[None])[used], light * residual[used]
+        weight = np.full(len(miss), light**2)
+        terms = weight, weight * radius[used], weight * model, miss, miss**2
+        sums += [np.bincount(np.rint(radius[used]).astype(int), t, reach + 1) for t in terms]
+    weight, radius, model, miss, scatter = sums[:, sums[0] > 0]
+    return Table(
+        {
+            "radius": radius / weight,
+            "model": model / weight,
+            "data": (model + miss) / weight,
+            "error": np.sqrt(scatter) / weight,
+        }
+    )
