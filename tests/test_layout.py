@@ -10,6 +10,12 @@ import pytest
 import skysieve
 
 LAYERS = {"core": 0, "maps": 1, "stars": 1, "report": 2, "api": 3, "cli": 4}
+HALVES = {
+    "stars": "settings < inputs, solver < psf, simulate < noise, model, alignment < fit, planes"
+    " < chapter, outputs < pipeline, combine < experiment",
+}
+"""A name may import only those in the groups to its left."""
+PACKAGE = Path(skysieve.__file__).parent
 LOADED = """
 import sys
 from skysieve.cli.main import run
@@ -18,15 +24,35 @@ print(*{name.partition(".")[0] for name in sys.modules})
 """
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_layer_imports_only_those_below_it(layer):
-    paths = list((Path(skysieve.__file__).parent / layer).rglob("*.py"))
+def imports(folder):
+    """Each module under a folder with each name of the package that it imports, in parts."""
+    paths = [path for path in (PACKAGE / folder).rglob("*.py") if path.name != "__init__.py"]
     assert paths
     for path in paths:
         for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("skysieve"):
-                other = node.module.split(".")[1]
-                assert other == layer or LAYERS[other] < LAYERS[layer], path
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                assert not getattr(node, "level", 0), path
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for alias in node.names:
+                    package, *parts = (prefix + alias.name).split(".")
+                    if package == "skysieve":
+                        yield path.relative_to(PACKAGE).with_suffix("").parts, parts
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_only_those_below_it(layer):
+    for module, (other, *_) in imports(layer):
+        assert other == layer or LAYERS[other] < LAYERS[layer], module
+
+
+@pytest.mark.parametrize("half", HALVES)
+def test_each_half_imports_against_the_flow_of_its_data(half):
+    groups = enumerate(HALVES[half].split("<"))
+    level = {name.strip(): place for place, group in groups for name in group.split(",")}
+    for module, name in imports(half):
+        assert module[1] in level
+        if name[0] == half and name[1] != module[1]:
+            assert level[name[1]] < level[module[1]], (module, name)
 
 
 def loaded_by(*line):

@@ -20,7 +20,7 @@ from skysieve.stars.outputs.cube_writer import CubeWriter
 from skysieve.stars.outputs.photometry import check_magnitudes
 from skysieve.stars.outputs.products import gather
 from skysieve.stars.outputs.result import Spectra
-from skysieve.stars.outputs.star_table import settle_accounts
+from skysieve.stars.outputs.star_table import make_star_table
 from skysieve.stars.outputs.verdict import judge
 from skysieve.stars.planes.batch import Batch, Refit
 from skysieve.stars.planes.blocks import Chunk
@@ -57,7 +57,7 @@ def extract(
         )
         reader = measure_noise(cube)
     scene = fit_scene(reader, catalog, settings, journal)
-    accounts = settle_accounts(scene, catalog, settings)
+    star_table = make_star_table(scene, catalog, settings)
     with (
         journal.stage("solve planes", cube.shape[0]) as advance,
         _cubes(cubes_folder, cube) as keep,
@@ -65,7 +65,7 @@ def extract(
         refit = _other_method(reader, scene, settings)
         solution = solve_planes(reader, scene, settings, refit=refit, keep=keep, advance=advance)
     with journal.stage("gather"):
-        spectra = gather(cube, scene, solution, accounts)
+        spectra = gather(cube, scene, solution, star_table)
         quality = judge(scene, spectra, cube.has_variance, journal)
         if passband is not None:
             quality["magnitudes"] = check_magnitudes(spectra, passband, journal)

@@ -10,7 +10,7 @@ from star_fields import SMALL, assert_honest, extracted, field_with, pulls, rms,
 
 from skysieve.stars.fit.identity import restore_identities
 from skysieve.stars.model.flags import StarFlag
-from skysieve.stars.model.star_list import Roster
+from skysieve.stars.model.star_list import StarList
 from skysieve.stars.simulate.field import simulate_field
 
 
@@ -106,16 +106,16 @@ def test_a_giant_without_a_magnitude_is_measured():
 
 @pytest.mark.parametrize("found_too", [False, True])
 def test_a_row_that_a_bright_neighbour_captured_goes_home(found_too):
-    home, flux = np.array([[10.0, 10], [30, 30], [40, 10], [10, 40]]), np.full(4, 100.0)
-    roster = Roster.of(home, flux, np.arange(4))
-    moved, measured = np.r_[[[12.0, 10]], home[1:]], np.r_[3000, flux[1:]]
-    roster = replace(
-        roster, listed=flux, xy=moved, measured=measured, flux=measured, error=flux / 100
+    catalog_xy, flux = np.array([[10.0, 10], [30, 30], [40, 10], [10, 40]]), np.full(4, 100.0)
+    star_list = StarList.of(catalog_xy, flux, np.arange(4))
+    moved, measured = np.r_[[[12.0, 10]], catalog_xy[1:]], np.r_[3000, flux[1:]]
+    star_list = replace(
+        star_list, listed=flux, xy=moved, measured=measured, flux=measured, error=flux / 100
     )
-    roster.slack[0] = np.inf
+    star_list.position_prior[0] = np.inf
     if found_too:
-        roster += Roster.of(home[:1], flux[:1])
-    mended, count = restore_identities(roster, fwhm=3.0)
+        star_list += StarList.of(catalog_xy[:1], flux[:1])
+    mended, count = restore_identities(star_list, fwhm=3.0)
     assert (count, len(mended), mended.row[4]) == (1, 5, -1)
     assert mended.xy[[0, 4]].tolist() == [[10, 10], [12, 10]]
     assert mended.flux[0] == pytest.approx(100)

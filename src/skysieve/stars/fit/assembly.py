@@ -21,10 +21,10 @@ from skysieve.stars.fit.descent import (
     scale_error,
     with_orders,
 )
-from skysieve.stars.fit.revision import Census
+from skysieve.stars.fit.revision import Reviser
 from skysieve.stars.fit.selection import Response, first_fluxes, select, visible
 from skysieve.stars.model.band import Band
-from skysieve.stars.model.star_list import Role, Roster
+from skysieve.stars.model.star_list import Role, StarList
 from skysieve.stars.psf import parameters as par
 from skysieve.stars.psf.optics import Optics
 from skysieve.stars.psf.tables import Grid
@@ -42,127 +42,137 @@ _STARS_A_PEAK = 3
 def fit_optics_and_stars(
     bands: list[Band],
     optics: Optics,
-    roster: Roster,
+    star_list: StarList,
     tuning: Tuning,
-    census: Census,
+    reviser: Reviser,
     choice: PsfChoice,
-) -> tuple[Descent, Roster, float]:
-    """`optics` is a first guess with one order, and `roster` has no fluxes yet.
+) -> tuple[Descent, StarList, float]:
+    """`optics` is a first guess with one order, and `star_list` has no fluxes yet.
 
     Also returns the relative error that is common to all fluxes.
     """
     middle = reference(bands)
     band = bands[middle]
-    roster = first_fluxes(band, optics, roster)
-    if window := _window(bands, optics, roster):
-        optics, tunings = _learn_in_window(bands, optics, roster, tuning, census, choice, window)
-        optics, roster = _widen(band, optics, roster, tunings[middle], census)
+    star_list = first_fluxes(band, optics, star_list)
+    if window := _window(bands, optics, star_list):
+        optics, tunings = _learn_in_window(
+            bands, optics, star_list, tuning, reviser, choice, window
+        )
+        optics, star_list = _widen(band, optics, star_list, tunings[middle], reviser)
     else:
-        optics, roster, tunings = _learn(bands, optics, roster, tuning, census, choice)
-    descent = descend(bands, optics, roster, tunings)
-    descent, unseen_halo = reconsider_halo(bands, descent, roster, choice)
+        optics, star_list, tunings = _learn(bands, optics, star_list, tuning, reviser, choice)
+    descent = descend(bands, optics, star_list, tunings)
+    descent, unseen_halo = reconsider_halo(bands, descent, star_list, choice)
     for _ in range(_MOST_ROUNDS):
         optics, tunings = descent.optics, descent.tunings
         deep = _stack(bands, descent, middle)
-        revision = census.run(deep, optics, roster, replace(tunings[middle], scale=1.0))
-        revised = revision.roster
+        revision = reviser.run(deep, optics, star_list, replace(tunings[middle], scale=1.0))
+        revised = revision.star_list
         if not revision.changed:
-            if np.array_equal(revised.row, roster.row):
-                roster = replace(roster, doubt=revised.doubt)
+            if np.array_equal(revised.row, star_list.row):
+                star_list = replace(star_list, blend_error=revised.blend_error)
             break
-        added, roster = len(revised) - len(roster), _select(band, optics, revised)
-        descent = descend(bands, optics, roster, tunings)
-        if window and added < _FEW_ADDED * roster.solved.sum():
+        added, star_list = len(revised) - len(star_list), _select(band, optics, revised)
+        descent = descend(bands, optics, star_list, tunings)
+        if window and added < _FEW_ADDED * star_list.solved.sum():
             break
-    return descent, roster, float(np.hypot(scale_error(descent), unseen_halo))
+    return descent, star_list, float(np.hypot(scale_error(descent), unseen_halo))
 
 
-def _select(band: Band, optics: Optics, roster: Roster) -> Roster:
-    roster = select(band, optics, roster)
-    if not np.any(roster.role == Role.FREE):
+def _select(band: Band, optics: Optics, star_list: StarList) -> StarList:
+    star_list = select(band, optics, star_list)
+    if not np.any(star_list.role == Role.FREE):
         raise FitError("No star can be measured in the cube. Check its region and wavelengths.")
-    return roster
+    return star_list
 
 
 def _learn(
     bands: list[Band],
     optics: Optics,
-    roster: Roster,
+    star_list: StarList,
     tuning: Tuning,
-    census: Census,
+    reviser: Reviser,
     choice: PsfChoice,
-) -> tuple[Optics, Roster, list[Tuning]]:
+) -> tuple[Optics, StarList, list[Tuning]]:
     """The PSF's form on one band, then its change with wavelength on a few."""
     band = bands[reference(bands)]
-    optics, roster, tuning = _learn_psf(band, optics, roster, tuning, census, choice)
+    optics, star_list, tuning = _learn_psf(band, optics, star_list, tuning, reviser, choice)
     few = [
         bands[index]
         for index in np.unique(np.linspace(0, len(bands) - 1, _FEW_BANDS).round().astype(int))
     ]
     optics = across_wavelength(optics, band.wavelength, len(few))
     rough = [replace(tuning, misfit=0.03)] * len(few)
-    descent = descend_from_afar(few, optics, roster, rough, coarse_steps=1)
+    descent = descend_from_afar(few, optics, star_list, rough, coarse_steps=1)
     known, wanted = ([each.wavelength for each in some] for some in (few, bands))
     scales = np.interp(wanted, known, [each.scale for each in descent.tunings])
     nearest = np.abs(np.subtract.outer(wanted, known)).argmin(axis=1)
     tunings = [replace(descent.tunings[n], scale=s) for n, s in zip(nearest, scales, strict=True)]
-    return with_orders(descent.optics, len(bands)), roster, tunings
+    return with_orders(descent.optics, len(bands)), star_list, tunings
 
 
 def _learn_psf(
-    band: Band, optics: Optics, roster: Roster, tuning: Tuning, census: Census, choice: PsfChoice
-) -> tuple[Optics, Roster, Tuning]:
+    band: Band,
+    optics: Optics,
+    star_list: StarList,
+    tuning: Tuning,
+    reviser: Reviser,
+    choice: PsfChoice,
+) -> tuple[Optics, StarList, Tuning]:
     """Alternate between the PSF and the stars, since each hides the other's faults."""
-    roster = _select(band, optics, roster)
-    fitted = descend([band], optics, roster, [replace(tuning, coarse=True)], most_steps=3)
+    star_list = _select(band, optics, star_list)
+    fitted = descend([band], optics, star_list, [replace(tuning, coarse=True)], most_steps=3)
     optics, tuning = fitted.optics, replace(fitted.tunings[0], coarse=False)
     optics = replace(optics, grid=Grid.suiting(optics.fwhm(band.wavelength), optics.shape))
     for again in range(_MOST_CHOICES):
-        model = BandModel(band, optics, roster, tuning)
-        roster = _select(band, optics, model.measured())
-        fitted = choose_psf(band, optics, roster, replace(model.tuning, scale=1.0), choice)
+        model = BandModel(band, optics, star_list, tuning)
+        star_list = _select(band, optics, model.measured())
+        fitted = choose_psf(band, optics, star_list, replace(model.tuning, scale=1.0), choice)
         if again and np.array_equal(fitted.optics.free, optics.free):
-            return fitted.optics, roster, replace(fitted.tunings[0], scale=1.0)
+            return fitted.optics, star_list, replace(fitted.tunings[0], scale=1.0)
         for rounds in range(_MOST_ROUNDS):
             if rounds:
-                roster = _select(band, optics, roster)
-                fitted = descend([band], optics, roster, [tuning])
+                star_list = _select(band, optics, star_list)
+                fitted = descend([band], optics, star_list, [tuning])
             optics, tuning = fitted.optics, replace(fitted.tunings[0], scale=1.0)
-            revision = census.run(band, optics, roster, tuning, refit=True)
-            added = len(revision.roster) - len(roster)
-            roster, optics, tuning = revision.roster, revision.optics, revision.tuning
-            if not revision.changed or (rounds and added < _FEW_ADDED * len(roster)):
+            revision = reviser.run(band, optics, star_list, tuning, refit=True)
+            added = len(revision.star_list) - len(star_list)
+            star_list, optics, tuning = revision.star_list, revision.optics, revision.tuning
+            if not revision.changed or (rounds and added < _FEW_ADDED * len(star_list)):
                 break
-        # The form was chosen with the right stars only if the first census changed nothing.
+        # The form was chosen with the right stars only if the first revision changed nothing.
         if not rounds:
             break
-    return optics, _select(band, optics, roster), tuning
+    return optics, _select(band, optics, star_list), tuning
 
 
 def _widen(
-    band: Band, optics: Optics, roster: Roster, tuning: Tuning, census: Census
-) -> tuple[Optics, Roster]:
+    band: Band, optics: Optics, star_list: StarList, tuning: Tuning, reviser: Reviser
+) -> tuple[Optics, StarList]:
     """Take the optics that a window gave to the whole field and all its stars."""
     tuning, single = replace(tuning, scale=1.0), at_one_wavelength(optics, band.wavelength)
-    roster = _select(band, optics, first_fluxes(band, optics, roster))
-    with meanwhile(partial(varies_over_field, band, single, roster, tuning)) as answer:
-        measured = census.run(band, optics, roster, tuning).roster
+    star_list = _select(band, optics, first_fluxes(band, optics, star_list))
+    with meanwhile(partial(varies_over_field, band, single, star_list, tuning)) as answer:
+        measured = reviser.run(band, optics, star_list, tuning).star_list
         varies = answer()
-    if len(measured) > (1 + _FEW_ADDED) * len(roster):  # the missing stars may have hidden it
-        roster = _select(band, optics, measured)
-        varies = varies_over_field(band, single, roster, tuning)
+    if len(measured) > (1 + _FEW_ADDED) * len(star_list):  # the missing stars may have hidden it
+        star_list = _select(band, optics, measured)
+        varies = varies_over_field(band, single, star_list, tuning)
     if varies:
-        fitted = descend([band], single.freeing(par.FIELD), roster, [tuning])
+        fitted = descend([band], single.freeing(par.FIELD), star_list, [tuning])
         coefficients = optics.coefficients.copy()
         coefficients[0] += fitted.optics.coefficients[0] - single.coefficients[0]
         optics = replace(optics, coefficients=coefficients, free=fitted.optics.free)
-        measured = census.run(band, optics, roster, fitted.tunings[0]).roster
+        measured = reviser.run(band, optics, star_list, fitted.tunings[0]).star_list
     return optics, _select(band, optics, measured)
 
 
-def _window(bands: list[Band], optics: Optics, roster: Roster) -> tuple[slice, slice] | None:
+def _window(bands: list[Band], optics: Optics, star_list: StarList) -> tuple[slice, slice] | None:
     """The square with the most to say about the PSF, or None if the field is hardly larger."""
-    shape, free = optics.shape, roster[visible(Response(bands[reference(bands)], optics), roster)]
+    shape, free = (
+        optics.shape,
+        star_list[visible(Response(bands[reference(bands)], optics), star_list)],
+    )
     if not len(free):
         return None
     side = _WINDOW_FWHM * optics.fwhm(optics.span[0])
@@ -184,9 +194,9 @@ def _window(bands: list[Band], optics: Optics, roster: Roster) -> tuple[slice, s
 def _learn_in_window(
     bands: list[Band],
     optics: Optics,
-    roster: Roster,
+    star_list: StarList,
     tuning: Tuning,
-    census: Census,
+    reviser: Reviser,
     choice: PsfChoice,
     window: tuple[slice, slice],
 ) -> tuple[Optics, list[Tuning]]:
@@ -194,11 +204,11 @@ def _learn_in_window(
     cuts = [band.cut(window) for band in bands]
     band, corner = cuts[reference(bands)], np.array([window[1].start, window[0].start])
     shape, fwhm = band.image.shape, optics.fwhm(band.wavelength)
-    local = replace(roster, xy=roster.xy - corner, home=roster.home - corner)
+    local = replace(star_list, xy=star_list.xy - corner, catalog_xy=star_list.catalog_xy - corner)
     margin = 4 * optics.grid.core
     local = local[np.all((local.xy > -margin) & (local.xy < np.add(shape[::-1], margin)), axis=1)]
     small = replace(optics, shape=shape, grid=Grid.suiting(fwhm, shape))
-    small, _, tunings = _learn(cuts, small, local, tuning, census, choice)
+    small, _, tunings = _learn(cuts, small, local, tuning, reviser, choice)
     small = small.keeping(np.setdiff1d(small.free, par.FIELD))
 
     points = np.array([[0.0, 0], [1, 0], [0, 1]])
@@ -235,10 +245,10 @@ def _stack(bands: list[Band], descent: Descent, middle: int) -> Band:
 
 
 def continuum(
-    bands: list[Band], descent: Descent, roster: Roster
+    bands: list[Band], descent: Descent, star_list: StarList
 ) -> tuple[Array, Array, Array, Array]:
     """The `flux`, `boxes`, `baseline` and `templates` of a `Scene`."""
-    optics, xy = descent.optics, roster.xy[roster.solved]
+    optics, xy = descent.optics, star_list.xy[star_list.solved]
     flux = np.array([fit.flux for fit in descent.fits])
     noise = np.array([[band.plane_noise] for band in bands])
     boxes = optics.boxes(xy, np.max(flux / noise, axis=0))
@@ -250,5 +260,5 @@ def continuum(
 
     wings = thread_map(far_wings, range(len(bands)))
     pairs = list(zip(descent.fits, wings, strict=True))
-    baseline = np.array([fit.smooth + fit.haze + fit.merged + wing for fit, wing in pairs])
-    return flux, boxes, baseline, np.array([[fit.haze, wing] for fit, wing in pairs])
+    baseline = np.array([fit.smooth + fit.unresolved + fit.merged + wing for fit, wing in pairs])
+    return flux, boxes, baseline, np.array([[fit.unresolved, wing] for fit, wing in pairs])

@@ -9,7 +9,7 @@ import numpy as np
 from skysieve.core.arrays import Array, Flags
 from skysieve.core.errors import FitError
 from skysieve.stars.model.band import Band
-from skysieve.stars.model.star_list import TETHER, Role, Roster
+from skysieve.stars.model.star_list import CONSTRAINT, Role, StarList
 from skysieve.stars.noise.variance import extra_variance, robust_variance
 from skysieve.stars.noise.weights import reject_spikes, sharpness
 from skysieve.stars.psf.optics import Optics
@@ -23,7 +23,7 @@ _LEAST_MISFIT = 1e-3
 _BRIGHT_PIXELS = 300
 """Enough that the misfit is the PSF's, and not that of one star with a hidden companion."""
 _CAUCHY_WIDTH = 4.0
-_EXACT_HAZE = 10_000
+_EXACT_UNRESOLVED = 10_000
 _PLANES_THAT_MATTER = 4
 """Structure that so many planes cannot show is no reason for closer knots."""
 _IDLE_MODES = 0.06
@@ -60,7 +60,7 @@ class BandModel:
 
     With `robust`, pixels that fit badly lose their weight, as they should when the PSF is being
     fitted. Without it they keep it, as they must when the stars behind them are being sought. With
-    `moving`, stars that have slack also take one Gauss-Newton step in position, to `roster.xy`.
+    `moving`, stars with a position prior also take one Gauss-Newton step, to `star_list.xy`.
     `like` is the background of a fit to nearly the same stars, which saves work.
     """
 
@@ -68,27 +68,31 @@ class BandModel:
         self,
         band: Band,
         optics: Optics,
-        roster: Roster,
+        star_list: StarList,
         tuning: Tuning,
         *,
         robust: bool = True,
         moving: bool = False,
         like: Background | None = None,
     ) -> None:
-        self.band, self.optics, self.roster, self.tuning = band, optics, roster, tuning
+        self.band, self.optics, self.star_list, self.tuning = band, optics, star_list, tuning
         self.psf, self.fwhm = optics.psf(band.wavelength), optics.fwhm(band.wavelength)
-        everywhere = optics.positions(roster.xy, band.wavelength)
-        expected = tuning.scale * roster.flux
-        hazy, merged = roster.role == Role.HAZE, roster.role == Role.MERGED
-        self.haze = self.psf.image(everywhere[hazy], expected[hazy], _EXACT_HAZE)
+        everywhere = optics.positions(star_list.xy, band.wavelength)
+        expected = tuning.scale * star_list.flux
+        unresolved, merged = star_list.role == Role.UNRESOLVED, star_list.role == Role.MERGED
+        self.unresolved = self.psf.image(
+            everywhere[unresolved], expected[unresolved], _EXACT_UNRESOLVED
+        )
         self.merged = self.psf.image(everywhere[merged], expected[merged])
-        self.xy, self._expected = everywhere[roster.solved], expected[roster.solved]
-        boxes = optics.boxes(roster.xy[roster.solved], self._expected / band.plane_noise)
+        self.xy, self._expected = everywhere[star_list.solved], expected[star_list.solved]
+        boxes = optics.boxes(star_list.xy[star_list.solved], self._expected / band.plane_noise)
         self.stamps = Stamps(boxes, self.psf.stamps(self.xy, boxes)[None])
         self._scratch = blank(*optics.shape)
 
         self.weights = self._weights(band.image)
-        self._loose = (roster.slack[roster.solved] > 0) & (self._expected > 0) & moving
+        self._loose = (
+            (star_list.position_prior[star_list.solved] > 0) & (self._expected > 0) & moving
+        )
         self._fit_background(*self._columns(), like)
         self._reweigh(robust)
         self.problem.choose_stiffness(pooled=False)
@@ -113,9 +117,9 @@ class BandModel:
         fixed = Stars(self.stamps, stars.weights, stars.prior[:count], self._expected)
         return np.asarray(np.sqrt(np.maximum(stars.variance[:count] - fixed.variance, 0)))
 
-    def measured(self) -> Roster:
-        """The roster with this fit's fluxes and positions. For the reference band only."""
-        return self.roster.with_measurements(self.flux, self.error)
+    def measured(self) -> StarList:
+        """The star list with this fit's fluxes and positions. For the reference band only."""
+        return self.star_list.with_measurements(self.flux, self.error)
 
     def project(self, changes: Iterator[Array]) -> Iterator[tuple[Array, Array, Array]]:
         """Fit the stars and the background to each batch of images [y, x, lane].
@@ -149,30 +153,35 @@ class BandModel:
 
     def _columns(self) -> tuple[Stars, Array]:
         """The unknowns are changes of flux, then flux times the shifts along x, then along y."""
-        solved, expected, loose = self.roster[self.roster.solved], self._expected, self._loose
-        leeway = TETHER * np.maximum(expected, 1e-3 * self.band.plane_noise)
-        prior = np.where(solved.role == Role.TETHERED, leeway**-2, 0)
+        solved, expected, loose = self.star_list[self.star_list.solved], self._expected, self._loose
+        leeway = CONSTRAINT * np.maximum(expected, 1e-3 * self.band.plane_noise)
+        prior = np.where(solved.role == Role.CONSTRAINED, leeway**-2, 0)
         if not loose.any():
             return Stars(self.stamps, self.weights, prior, expected), np.zeros(len(expected))
-        # A star with no home is tied to where it stands, which damps its steps.
-        homeless = np.isinf(solved.slack)
-        slack = np.where(homeless, _STRIDE * self.fwhm, solved.slack)[loose] * expected[loose]
-        strayed = ((solved.xy - solved.home) * (expected * ~homeless)[:, None])[loose]
+        # A star with no catalogue position is tied to where it stands, which damps its steps.
+        unanchored = np.isinf(solved.position_prior)
+        position_prior = (
+            np.where(unanchored, _STRIDE * self.fwhm, solved.position_prior)[loose]
+            * expected[loose]
+        )
+        strayed = ((solved.xy - solved.catalog_xy) * (expected * ~unanchored)[:, None])[loose]
         # The light of a close blend can be shared out in many ways, so the magnitudes get a say.
-        surprise = expected - self.tuning.scale * self.roster.predicted[self.roster.solved]
+        surprise = expected - self.tuning.scale * self.star_list.predicted[self.star_list.solved]
         known = np.isfinite(surprise) & (expected > 0)
         leeway = np.hypot(_COLOUR_SCATTER * expected[known], surprise[known] / 2)
         prior[known] = np.maximum(prior[known], leeway**-2)
         stamps = join(self.stamps, *self._slopes(self.xy[loose]))
         brightness = np.r_[expected, expected[loose], expected[loose]]
-        stars = Stars(stamps, self.weights, np.r_[prior, slack**-2, slack**-2], brightness)
+        stars = Stars(
+            stamps, self.weights, np.r_[prior, position_prior**-2, position_prior**-2], brightness
+        )
         return stars, np.r_[np.where(known, surprise, 0), strayed.T.ravel()]
 
     def _fit_background(self, stars: Stars, start: Array, like: Background | None) -> None:
         """Solve roughly, with ever closer knots until the background stops asking for them."""
         self._start, weights = start, in_all_lanes(self.weights)
         residual = self._less_stars(self._expected)
-        templates = self.haze[None].astype(np.float32)
+        templates = self.unresolved[None].astype(np.float32)
         spacings = knot_spacings(self.optics.shape, self.fwhm, self.tuning.spacing)
         spacings[1:] = [each for each in spacings[1:] if residual.size / each**2 <= _MOST_CELLS]
         if self.tuning.coarse:
@@ -194,7 +203,7 @@ class BandModel:
         self.problem, self.tuning = problem, replace(self.tuning, level=level)
 
     def _less_stars(self, flux: Array) -> Array:
-        known = self.psf.image(self.xy, flux) + self.haze + self.merged + self.band.sky
+        known = self.psf.image(self.xy, flux) + self.unresolved + self.merged + self.band.sky
         return np.asarray(self.band.image - known)
 
     def _reweigh(self, robust: bool) -> None:
@@ -202,9 +211,9 @@ class BandModel:
         if not self._loose.any():
             # The stamps leave out the far wings of the change in flux.
             flux = self._expected + problem.flux[:, 0]
-            haze = problem.coefficients[-1, 0] * self.haze
+            unresolved = problem.coefficients[-1, 0] * self.unresolved
             smooth = problem.background.surface.image(problem.coefficients[:, 0])
-            problem.residual[..., 0] = self._less_stars(flux) - haze - smooth
+            problem.residual[..., 0] = self._less_stars(flux) - unresolved - smooth
         residual = problem.residual[..., 0].astype(float)
         floor, misfit = _misfit(band, residual)
         self.tuning = replace(self.tuning, floor=floor, misfit=misfit)
@@ -237,9 +246,9 @@ class BandModel:
         step = moments / np.maximum(self.flux, 0.3 * self._expected)[loose, None]
         self.steps[loose] = length = np.hypot(*step.T)
         step /= np.maximum(1, length / (_STRIDE * self.fwhm))[:, None]
-        xy = self.roster.xy.copy()
-        xy[np.flatnonzero(self.roster.solved)[loose]] += step
-        self.roster = replace(self.roster, xy=xy)
+        xy = self.star_list.xy.copy()
+        xy[np.flatnonzero(self.star_list.solved)[loose]] += step
+        self.star_list = replace(self.star_list, xy=xy)
 
 
 def _misfit(band: Band, residual: Array) -> tuple[float, float]:

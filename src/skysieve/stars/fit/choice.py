@@ -9,7 +9,7 @@ from skysieve.stars.fit.band_model import BandModel, Tuning
 from skysieve.stars.fit.descent import Descent, descend, descend_from_afar, propose, scale_error
 from skysieve.stars.fit.linearise import BandFit, linearise
 from skysieve.stars.model.band import Band
-from skysieve.stars.model.star_list import Role, Roster
+from skysieve.stars.model.star_list import Role, StarList
 from skysieve.stars.psf import parameters as par
 from skysieve.stars.psf.optics import Optics
 from skysieve.stars.settings import PsfChoice
@@ -30,33 +30,33 @@ _ROUND = np.r_[par.HALO_SHARE, par.EMPIRICAL[: par.RINGS]]
 
 
 def choose_psf(
-    band: Band, optics: Optics, roster: Roster, tuning: Tuning, choice: PsfChoice
+    band: Band, optics: Optics, star_list: StarList, tuning: Tuning, choice: PsfChoice
 ) -> Descent:
     """Fit a Moffat, then try variation over the field, a halo, and the empirical correction.
 
     `optics` has one order.
     """
-    best = descend([band], optics.keeping(PLAIN), roster, [tuning])
+    best = descend([band], optics.keeping(PLAIN), star_list, [tuning])
     extras = np.r_[par.FIELD, par.HALO_SHARE, par.EMPIRICAL]
-    trial = _Trial.of(band, best.optics, roster, best.tunings[0], extras)
-    if _has_many(roster) and trial.favours(par.FIELD):
-        best = descend([band], best.optics.freeing(par.FIELD), roster, best.tunings)
-        trial = _Trial.of(band, best.optics, roster, best.tunings[0], extras)
+    trial = _Trial.of(band, best.optics, star_list, best.tunings[0], extras)
+    if _has_many(star_list) and trial.favours(par.FIELD):
+        best = descend([band], best.optics.freeing(par.FIELD), star_list, best.tunings)
+        trial = _Trial.of(band, best.optics, star_list, best.tunings[0], extras)
     if choice == "moffat":
         return best
     # A background that bends may be hiding a halo from the test.
     if choice == "halo" or trial.favours(_ROUND) or trial.fit.freedom > _SUSPECT_FREEDOM:
-        halo = _fit_halo([band], best, roster)
+        halo = _fit_halo([band], best, star_list)
         if choice == "halo" or _is_likelier(halo, best):
             best = halo
-            trial = _Trial.of(band, best.optics, roster, best.tunings[0], par.EMPIRICAL)
+            trial = _Trial.of(band, best.optics, star_list, best.tunings[0], par.EMPIRICAL)
     if choice == "empirical" or (choice == "auto" and trial.favours(par.EMPIRICAL)):
-        best = descend([band], best.optics.freeing(par.EMPIRICAL), roster, best.tunings)
+        best = descend([band], best.optics.freeing(par.EMPIRICAL), star_list, best.tunings)
     return best
 
 
 def reconsider_halo(
-    bands: list[Band], best: Descent, roster: Roster, choice: PsfChoice
+    bands: list[Band], best: Descent, star_list: StarList, choice: PsfChoice
 ) -> tuple[Descent, float]:
     """Where few stars leave the wings loose, all the bands may show a halo that one did not.
 
@@ -64,15 +64,17 @@ def reconsider_halo(
     """
     if choice == "moffat" or best.optics.fits(par.HALO) or scale_error(best) < _LOOSE_WINGS:
         return best, 0.0
-    halo = _fit_halo(bands, best, roster)
+    halo = _fit_halo(bands, best, star_list)
     if _is_likelier(halo, best):
         return halo, 0.0
     plain, other = (np.array([fit.flux for fit in each.fits]) for each in (best, halo))
     return best, abs(float(np.sum(plain * other) / np.sum(plain**2)) - 1)
 
 
-def _fit_halo(bands: list[Band], plain: Descent, roster: Roster) -> Descent:
-    return descend_from_afar(bands, _with_halo(plain.optics), roster, plain.tunings, coarse_steps=5)
+def _fit_halo(bands: list[Band], plain: Descent, star_list: StarList) -> Descent:
+    return descend_from_afar(
+        bands, _with_halo(plain.optics), star_list, plain.tunings, coarse_steps=5
+    )
 
 
 def _is_likelier(halo: Descent, plain: Descent) -> bool:
@@ -83,15 +85,15 @@ def _is_likelier(halo: Descent, plain: Descent) -> bool:
     return bool(gain > _HALO_GAIN * np.median([tuning.floor for tuning in halo.tunings]) ** 2)
 
 
-def varies_over_field(band: Band, optics: Optics, roster: Roster, tuning: Tuning) -> bool:
+def varies_over_field(band: Band, optics: Optics, star_list: StarList, tuning: Tuning) -> bool:
     plain = replace(optics, free=PLAIN)
-    return _has_many(roster) and _Trial.of(band, plain, roster, tuning, par.FIELD).favours(
+    return _has_many(star_list) and _Trial.of(band, plain, star_list, tuning, par.FIELD).favours(
         par.FIELD
     )
 
 
-def _has_many(roster: Roster) -> bool:
-    return bool(np.count_nonzero(roster.role == Role.FREE) >= _FEWEST_FOR_FIELD)
+def _has_many(star_list: StarList) -> bool:
+    return bool(np.count_nonzero(star_list.role == Role.FREE) >= _FEWEST_FOR_FIELD)
 
 
 @dataclass(frozen=True)
@@ -103,9 +105,11 @@ class _Trial:
     fit: BandFit
 
     @classmethod
-    def of(cls, band: Band, optics: Optics, roster: Roster, tuning: Tuning, extra: Array) -> _Trial:
+    def of(
+        cls, band: Band, optics: Optics, star_list: StarList, tuning: Tuning, extra: Array
+    ) -> _Trial:
         wider = optics.freeing(extra)
-        return cls(optics.free, wider, linearise(BandModel(band, wider, roster, tuning)))
+        return cls(optics.free, wider, linearise(BandModel(band, wider, star_list, tuning)))
 
     def favours(self, group: Array) -> bool:
         """Whether freeing `group` would gain enough over refitting what is already free."""
@@ -115,7 +119,7 @@ class _Trial:
 
     def _gain(self, indices: Array) -> float:
         fit, kept = self.fit, np.isin(self.wider.free, indices)
-        part = replace(fit, curvature=fit.curvature[np.ix_(kept, kept)], pull=fit.pull[kept])
+        part = replace(fit, curvature=fit.curvature[np.ix_(kept, kept)], score=fit.score[kept])
         return propose(replace(self.wider, free=self.wider.free[kept]), [part])[1]
 
 

@@ -10,7 +10,7 @@ from skysieve.core.threads import thread_map
 from skysieve.stars.fit.band_model import BandModel, Tuning
 from skysieve.stars.fit.linearise import BandFit, linearise
 from skysieve.stars.model.band import Band
-from skysieve.stars.model.star_list import Roster
+from skysieve.stars.model.star_list import StarList
 from skysieve.stars.psf import parameters as par
 from skysieve.stars.psf.optics import Optics
 from skysieve.stars.solver.system import BREAKDOWN
@@ -44,34 +44,34 @@ class Descent:
 def descend(
     bands: list[Band],
     optics: Optics,
-    roster: Roster,
+    star_list: StarList,
     tunings: list[Tuning],
     most_steps: int | None = None,
 ) -> Descent:
     """Fit the free parameters. Steps are limited to a stride, and halved when they turn back."""
-    previous, damping, promised, drag = 0.0, 1.0, np.inf, 0.0
+    previous, length, promised, damping = 0.0, 1.0, np.inf, 0.0
     for _ in range(most_steps or _MOST_STEPS):
 
         def fit(pair: tuple[Band, Tuning], optics: Optics = optics) -> BandFit:
-            return linearise(BandModel(pair[0], optics, roster, pair[1]))
+            return linearise(BandModel(pair[0], optics, star_list, pair[1]))
 
         fits = thread_map(fit, zip(bands, tunings, strict=True))
-        step, gain = _sound_step(optics, fits, drag)
+        step, gain = _sound_step(optics, fits, damping)
         basis = optics.basis(np.array([band.wavelength for band in bands]))
         strides = basis @ step / par.STRIDE[optics.free]
         turned = np.sum(strides * previous) < 0
-        damping = damping / 2 if turned else min(1, 2 * damping)
+        length = length / 2 if turned else min(1, 2 * length)
         # A halo much like the core can trade with it along a curved valley, in which each step does
         # as much harm as it mends. That harm then becomes the price of moving the halo a stride.
         if turned and gain > promised / 2 and optics.fits(par.HALO) and len(bands) > 1:
-            drag = max(drag, gain)
+            damping = max(damping, gain)
         longest, previous, promised = np.abs(strides).max(), strides, gain
         # Weights still inflated by an earlier, worse fit would hide what is left to gain.
         pairs = zip(tunings, fits, strict=True)
         settled = all(old.misfit < 3 * new.tuning.misfit + 0.01 for old, new in pairs)
         unknowns = step.size + len(fits[0].flux) / 2
         converged = bool(settled and (longest < _SMALL_STEP or gain < 1 + _IDLE_GAIN * unknowns))
-        optics = optics.moved(step * min(1 if converged else damping, 1 / (longest or 1)))
+        optics = optics.moved(step * min(1 if converged else length, 1 / (longest or 1)))
         tunings = [fit.tuning for fit in fits]
         if converged:
             break
@@ -79,12 +79,14 @@ def descend(
 
 
 def descend_from_afar(
-    bands: list[Band], optics: Optics, roster: Roster, tunings: list[Tuning], coarse_steps: int
+    bands: list[Band], optics: Optics, star_list: StarList, tunings: list[Tuning], coarse_steps: int
 ) -> Descent:
     """`descend` from a poor start, first with a background too coarse to take up the misfit."""
     coarse = [replace(tuning, coarse=True) for tuning in tunings]
-    first = descend(bands, optics, roster, coarse, coarse_steps)
-    return descend(bands, first.optics, roster, [replace(t, coarse=False) for t in first.tunings])
+    first = descend(bands, optics, star_list, coarse, coarse_steps)
+    return descend(
+        bands, first.optics, star_list, [replace(t, coarse=False) for t in first.tunings]
+    )
 
 
 def step_once(model: BandModel) -> Optics:
@@ -94,8 +96,8 @@ def step_once(model: BandModel) -> Optics:
     return optics.moved(step / max(1, np.abs(step / par.STRIDE[optics.free]).max()))
 
 
-def _sound_step(optics: Optics, fits: list[BandFit], drag: float = 0.0) -> tuple[Array, float]:
-    step, gain = propose(optics, fits, drag)
+def _sound_step(optics: Optics, fits: list[BandFit], damping: float = 0.0) -> tuple[Array, float]:
+    step, gain = propose(optics, fits, damping)
     if not np.isfinite(gain):
         raise FitError(BREAKDOWN)
     return step, gain
@@ -110,30 +112,30 @@ def scale_error(descent: Descent) -> float:
 
 
 def _quadratic(optics: Optics, fits: list[BandFit]) -> tuple[Array, Array]:
-    """The curvature and the pull of all bands and the priors, in the free coefficients."""
+    """The curvature and the score of all bands and the priors, in the free coefficients."""
     free, orders = optics.free, len(optics.coefficients)
     octaves = np.clip(np.log2(optics.span[1] / optics.span[0]), _LEAST_OCTAVES, 1)
     spread = ORDER_SPREAD[:orders] * octaves ** np.arange(orders)
     precision = np.outer(spread, par.SPREAD[free]).ravel() ** -2
     offset = optics.coefficients.copy()
     offset[0] -= par.start(np.exp(offset[0, par.WIDTH]))
-    curvature, pull = np.diag(precision), -precision * offset[:, free].ravel()
+    curvature, score = np.diag(precision), -precision * offset[:, free].ravel()
     for fit in fits:
         basis = optics.basis(fit.wavelength)
         clipping = (optics.at(fit.wavelength) - basis @ optics.coefficients)[free]
         curvature += np.kron(np.outer(basis, basis), fit.curvature)
-        pull += np.kron(basis, fit.pull + fit.curvature @ clipping)
-    return curvature, pull
+        score += np.kron(basis, fit.score + fit.curvature @ clipping)
+    return curvature, score
 
 
-def propose(optics: Optics, fits: list[BandFit], drag: float = 0.0) -> tuple[Array, float]:
+def propose(optics: Optics, fits: list[BandFit], damping: float = 0.0) -> tuple[Array, float]:
     """The step [order, free] within the bounds, and the fall in chi-square that it promises.
 
-    `drag` is the chi-square that is charged for a stride in any of the halo's coefficients.
+    `damping` is the chi-square that is charged for a stride in any of the halo's coefficients.
     """
     free, orders = optics.free, len(optics.coefficients)
-    curvature, pull = _quadratic(optics, fits)
-    curvature += np.diag(np.tile(drag * np.isin(free, par.HALO) / par.STRIDE[free] ** 2, orders))
+    curvature, score = _quadratic(optics, fits)
+    curvature += np.diag(np.tile(damping * np.isin(free, par.HALO) / par.STRIDE[free] ** 2, orders))
     bases = optics.basis(np.array([fit.wavelength for fit in fits]))
     values = bases @ optics.coefficients[:, free]
     lower, upper = par.LOWER[free], par.UPPER[free]
@@ -142,9 +144,9 @@ def propose(optics: Optics, fits: list[BandFit], drag: float = 0.0) -> tuple[Arr
     upper[halo] = np.clip(widest, lower[halo], upper[halo])
 
     # Each bound that a step would cross becomes a stiff spring, the worst one first.
-    walls, push = np.zeros_like(curvature), np.zeros_like(pull)
+    walls, push = np.zeros_like(curvature), np.zeros_like(score)
     for _ in range(1 + values.size):
-        step = np.linalg.solve(curvature + walls, pull + push)
+        step = np.linalg.solve(curvature + walls, score + push)
         landing = values + bases @ step.reshape(orders, -1)
         allowed = np.clip(landing, lower, upper)
         excess = np.abs(landing - allowed) / par.STRIDE[free]
@@ -155,7 +157,7 @@ def propose(optics: Optics, fits: list[BandFit], drag: float = 0.0) -> tuple[Arr
         stiffness = 1e5 * curvature[index, index]
         walls += stiffness * np.outer(row, row)
         push += stiffness * row * (allowed - values)[band, index]
-    return step.reshape(orders, -1), float(step @ (2 * pull - curvature @ step))
+    return step.reshape(orders, -1), float(step @ (2 * score - curvature @ step))
 
 
 def with_orders(optics: Optics, bands: int) -> Optics:

@@ -24,7 +24,7 @@ class BandFit:
     tuning: Tuning
     curvature: Array
     """[free, free]: half the second derivative of chi-square."""
-    pull: Array
+    score: Array
     """[free]: minus half its gradient."""
     scale_slope: Array
     """[free]: the change in the logarithm of the well-measured stars' flux."""
@@ -36,7 +36,7 @@ class BandFit:
     weights: Array
     smooth: Array
     """[y, x]: the background's spline."""
-    haze: Array
+    unresolved: Array
     merged: Array
 
 
@@ -53,16 +53,16 @@ def linearise(model: BandModel) -> BandFit:
     whitened = images.reshape(-1, len(free)) * root[:, None]
     penalty = _prior_products(model, flux, coefficients)
     curvature = whitened.T @ whitened + penalty[1:, 1:]
-    pull = whitened.T @ (model.residual.ravel() * root) + penalty[0, 1:]
+    score = whitened.T @ (model.residual.ravel() * root) + penalty[0, 1:]
 
-    step = np.linalg.solve(curvature + np.diag((0.1 * par.SPREAD[free]) ** -2), pull)
+    step = np.linalg.solve(curvature + np.diag((0.1 * par.SPREAD[free]) ** -2), score)
     best, flux = model.coefficients - coefficients @ step, flux[: len(model.flux)]
     worth = np.maximum(model.flux, 0) / model.error**2
     return BandFit(
         wavelength=model.band.wavelength,
         tuning=model.tuning,
         curvature=curvature,
-        pull=pull,
+        score=score,
         scale_slope=-(worth @ flux) / max(worth @ model.flux, np.finfo(float).tiny),
         complexity=float(model.problem.complexity()[0]),
         freedom=float(model.problem.freedom()[0]),
@@ -70,7 +70,7 @@ def linearise(model: BandModel) -> BandFit:
         residual=(model.residual - images @ step.astype(np.float32)).astype(np.float32),
         weights=model.weights.astype(np.float32),
         smooth=(surface.image(best) + model.band.sky).astype(np.float32),
-        haze=(model.haze * (1 + best[-1])).astype(np.float32),
+        unresolved=(model.unresolved * (1 + best[-1])).astype(np.float32),
         merged=model.merged.astype(np.float32),
     )
 

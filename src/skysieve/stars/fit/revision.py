@@ -13,7 +13,7 @@ from skysieve.stars.fit.band_model import BandModel, Tuning
 from skysieve.stars.fit.descent import step_once
 from skysieve.stars.fit.identity import restore_identities
 from skysieve.stars.model.band import Band
-from skysieve.stars.model.star_list import Role, Roster
+from skysieve.stars.model.star_list import Role, StarList
 from skysieve.stars.noise.variance import MEDIAN_SQUARE, extra_variance
 from skysieve.stars.psf.optics import Optics
 from skysieve.stars.solver.lanes import fill
@@ -45,7 +45,7 @@ _FEWEST_FOR_SCATTER = 5
 
 @dataclass(frozen=True)
 class Revision:
-    roster: Roster
+    star_list: StarList
     optics: Optics
     tuning: Tuning
     changed: bool
@@ -53,31 +53,33 @@ class Revision:
 
 
 @dataclass(frozen=True)
-class Census:
-    """The settings of a census. `run` takes one."""
+class Reviser:
+    """The settings of a revision. `run` takes one."""
 
     find_missing: bool
     refine_positions: bool
 
     def run(
-        self, band: Band, optics: Optics, roster: Roster, tuning: Tuning, refit: bool = False
+        self, band: Band, optics: Optics, star_list: StarList, tuning: Tuning, refit: bool = False
     ) -> Revision:
         """With `refit`, optics of one order follow the stars as they are added."""
-        tried, changed, count, last = np.empty((0, 2)), False, len(roster), False
-        growing = bool(roster.found.all()) and count > _MANY
+        tried, changed, count, last = np.empty((0, 2)), False, len(star_list), False
+        growing = bool(star_list.found.all()) and count > _MANY
         for remaining in range(_MOST_ROUNDS, -1, -1):
             last = last or not remaining
             hasty = growing and not last
             tuning, steps = replace(tuning, coarse=hasty), _HASTY_STEPS if hasty else _MOST_STEPS
-            model, roster, unrest = self._settle(
-                band, optics, roster, tuning, _CALM if last else _ROUGH, steps
+            model, star_list, unrest = self._settle(
+                band, optics, star_list, tuning, _CALM if last else _ROUGH, steps
             )
             tuning = replace(model.tuning, scale=1.0, coarse=False)
             changed = changed or max(unrest) > _CALM
             if last:
                 break
             if self.refine_positions:
-                roster, loosened = _set_slack(model, roster, singly=not self.find_missing)
+                star_list, loosened = _set_position_priors(
+                    model, star_list, singly=not self.find_missing
+                )
                 if loosened:
                     continue
             xy, flux = (
@@ -87,47 +89,55 @@ class Census:
                 break
             tried, last = np.vstack([tried, xy]), len(xy) <= _CALM * len(model.flux)
             growing = len(xy) > max(_GROWING * len(model.flux), _MANY)
-            roster = _admit(roster, optics.origins(xy, band.wavelength), flux, model.fwhm)
+            star_list = _admit(star_list, optics.origins(xy, band.wavelength), flux, model.fwhm)
             if refit and len(xy):
                 optics = step_once(model)
-        return Revision(roster, optics, tuning, changed or len(roster) != count)
+        return Revision(star_list, optics, tuning, changed or len(star_list) != count)
 
     def _settle(
-        self, band: Band, optics: Optics, roster: Roster, tuning: Tuning, goal: float, steps: int
-    ) -> tuple[BandModel, Roster, list[float]]:
+        self,
+        band: Band,
+        optics: Optics,
+        star_list: StarList,
+        tuning: Tuning,
+        goal: float,
+        steps: int,
+    ) -> tuple[BandModel, StarList, list[float]]:
         """Step the positions, and drop the found stars that do not hold up.
 
         Also returns the share of the stars that each step disturbed. It stops at `goal`.
         """
         unrest, like = [], None
         for step in range(steps):
-            model = BandModel(band, optics, roster, tuning, robust=False, moving=True, like=like)
+            model = BandModel(band, optics, star_list, tuning, robust=False, moving=True, like=like)
             like = model.problem.background
-            roster, tuning = model.measured(), replace(model.tuning, scale=1.0)
+            star_list, tuning = model.measured(), replace(model.tuning, scale=1.0)
             effect = model.steps / model.fwhm * model.flux * _precision(model)
-            restless, doubt = np.count_nonzero(effect > _SETTLED), np.zeros(len(roster))
+            restless, blend_error = np.count_nonzero(effect > _SETTLED), np.zeros(len(star_list))
             if restless <= _CALM * len(effect) or step == _MOST_STEPS - 1:
-                doubt[roster.solved] = model.error_from_positions()
-            roster, dropped = self._prune(model, replace(roster, doubt=doubt), patient=step == 0)
-            roster, mended = restore_identities(roster, model.fwhm, self.find_missing)
+                blend_error[star_list.solved] = model.error_from_positions()
+            star_list, dropped = self._prune(
+                model, replace(star_list, blend_error=blend_error), patient=step == 0
+            )
+            star_list, mended = restore_identities(star_list, model.fwhm, self.find_missing)
             unrest.append(float(restless + dropped + mended) / len(effect))
             if unrest[-1] <= goal:
                 break
-        return model, roster, unrest
+        return model, star_list, unrest
 
-    def _prune(self, model: BandModel, roster: Roster, patient: bool) -> tuple[Roster, int]:
-        solved = np.flatnonzero(roster.solved)
-        stars = roster[solved]
+    def _prune(self, model: BandModel, star_list: StarList, patient: bool) -> tuple[StarList, int]:
+        solved = np.flatnonzero(star_list.solved)
+        stars = star_list[solved]
         if not stars.found.any():
-            return roster, 0
+            return star_list, 0
         drop = stars.found & (model.flux < (0 if patient else _KEEP) * model.error)
-        slack = roster.slack.copy()
+        position_prior = star_list.position_prior.copy()
         if len(stars) > 1:
             distance, pair = KDTree(stars.xy).query(stars.xy, 2)
             distance = distance[:, 1] / model.fwhm
             other = np.where(pair[:, 1] == np.arange(len(stars)), pair[:, 0], pair[:, 1])
             listed = ~stars.found[other] & (distance < 1)
-            predicted = roster.predicted[solved][other]
+            predicted = star_list.predicted[solved][other]
             eclipsed = model.flux[other] < np.fmax(_ECLIPSED * predicted, 0)
             # A star far brighter than the catalogue's is a second one, wherever it stands.
             listed &= ~(model.flux > _OUTSHINES * predicted) | (distance < _ONE_PLACE)
@@ -137,14 +147,14 @@ class Census:
             drop |= stars.found & ((listed & eclipsed) | (_hides(model, other, distance) & yields))
             # What looked like a companion was the catalogued star itself, off its position.
             if self.refine_positions:
-                slack[solved[other[drop & listed & (model.flux > 0)]]] = np.inf
-        kept = np.ones(len(roster), bool)
+                position_prior[solved[other[drop & listed & (model.flux > 0)]]] = np.inf
+        kept = np.ones(len(star_list), bool)
         kept[solved[drop]] = False
-        return replace(roster, slack=slack)[kept], int(drop.sum())
+        return replace(star_list, position_prior=position_prior)[kept], int(drop.sum())
 
 
 def _most_distortion(model: BandModel) -> float:
-    density = np.count_nonzero(model.roster.found) * model.fwhm**2 / model.band.live.sum()
+    density = np.count_nonzero(model.star_list.found) * model.fwhm**2 / model.band.live.sum()
     return float(np.interp(density, _CROWDED, (_DISTORTIONS[1], _CROWDED_DISTORTION)))
 
 
@@ -169,25 +179,27 @@ def _precision(model: BandModel) -> Array:
     return np.asarray(np.sqrt(information * model.tuning.floor / model.band.depth))
 
 
-def _set_slack(model: BandModel, roster: Roster, singly: bool) -> tuple[Roster, bool]:
+def _set_position_priors(
+    model: BandModel, star_list: StarList, singly: bool
+) -> tuple[StarList, bool]:
     """Measure the scatter of the catalogue's positions, and make it the prior on each of them.
 
     An exact catalogue thus stays exact. With `singly`, each star far outside the scatter is freed.
     Also returns whether any prior changed much.
     """
-    before = model.roster[model.roster.solved]
+    before = model.star_list[model.star_list.solved]
     weights = fill(model.weights[..., None])
     weighted = fill((model.weights * model.residual)[..., None])
 
     def along(slope: Stamps) -> tuple[Array, Array]:
         return slope.squared().collect(weights)[:, 0], slope.collect(weighted)[:, 0].astype(float)
 
-    information, pull = map(np.transpose, zip(*thread_map(along, model.slopes), strict=True))
+    information, score = map(np.transpose, zip(*thread_map(along, model.slopes), strict=True))
     usable = (before.role == Role.FREE) & ~before.found & (model.flux > 10 * model.error)
     usable &= information.min(axis=1) > 0
     sharpest = information.max(axis=1)
     flux, information = model.flux[usable, None], information[usable].astype(float)
-    offset = (before.xy - before.home)[usable] + pull[usable] / information / flux
+    offset = (before.xy - before.catalog_xy)[usable] + score[usable] / information / flux
     variance = 1 / information / flux**2
 
     scatter = 0.0
@@ -197,16 +209,22 @@ def _set_slack(model: BandModel, roster: Roster, singly: bool) -> tuple[Roster, 
         if excess > 3 + 10 / np.sqrt(best.sum()):
             scatter = np.sqrt(extra_variance(offset[best], variance[best], np.ones(1)))
     # Stars too faint for the scatter to show are left where they are, which saves their columns.
-    slack = np.zeros(len(roster))
-    slack[np.isin(roster.row, before.row[(scatter * before.flux) ** 2 * sharpest > 0.2])] = scatter
-    slack[np.isinf(roster.slack)] = np.inf
+    position_prior = np.zeros(len(star_list))
+    position_prior[
+        np.isin(star_list.row, before.row[(scatter * before.flux) ** 2 * sharpest > 0.2])
+    ] = scatter
+    position_prior[np.isinf(star_list.position_prior)] = np.inf
     surprise, rows = np.sum(offset**2 / (variance + scatter**2), axis=1), before.row[usable]
-    slack[np.isin(roster.row, rows[surprise < _KEEP**2]) & np.isinf(slack)] = scatter
+    position_prior[np.isin(star_list.row, rows[surprise < _KEEP**2]) & np.isinf(position_prior)] = (
+        scatter
+    )
     if singly:
-        slack[np.isin(roster.row, rows[surprise > _DETECTION**2])] = np.inf
-    loosened = np.count_nonzero(slack > 2 * roster.slack) > len(offset) // 10 * (not singly)
-    xy = np.where(slack[:, None] == 0, roster.home, roster.xy)
-    return replace(roster, slack=slack, xy=xy), bool(loosened)
+        position_prior[np.isin(star_list.row, rows[surprise > _DETECTION**2])] = np.inf
+    loosened = np.count_nonzero(position_prior > 2 * star_list.position_prior) > len(
+        offset
+    ) // 10 * (not singly)
+    xy = np.where(position_prior[:, None] == 0, star_list.catalog_xy, star_list.xy)
+    return replace(star_list, position_prior=position_prior, xy=xy), bool(loosened)
 
 
 def _detect(model: BandModel, tried: Array) -> tuple[Array, Array]:
@@ -236,15 +254,15 @@ def _detect(model: BandModel, tried: Array) -> tuple[Array, Array]:
     return xy[keep], gaussian_peak / model.psf.central(0).item()
 
 
-def _admit(roster: Roster, xy: Array, flux: Array, fwhm: float) -> Roster:
+def _admit(star_list: StarList, xy: Array, flux: Array, fwhm: float) -> StarList:
     """Add stars at `xy`, or free the unresolved catalogued star that is already there."""
-    hazy = np.flatnonzero(roster.role == Role.HAZE)
+    unresolved = np.flatnonzero(star_list.role == Role.UNRESOLVED)
     new = np.ones(len(xy), bool)
-    if hazy.size:
-        distance, nearest = KDTree(roster.xy[hazy]).query(xy)
+    if unresolved.size:
+        distance, nearest = KDTree(star_list.xy[unresolved]).query(xy)
         new = distance > 0.25 * fwhm
-        role, fluxes = roster.role.copy(), roster.flux.copy()
-        role[hazy[nearest[~new]]] = Role.FREE
-        fluxes[hazy[nearest[~new]]] += flux[~new]
-        roster = replace(roster, role=role, flux=fluxes)
-    return roster + Roster.of(xy[new], flux[new])
+        role, fluxes = star_list.role.copy(), star_list.flux.copy()
+        role[unresolved[nearest[~new]]] = Role.FREE
+        fluxes[unresolved[nearest[~new]]] += flux[~new]
+        star_list = replace(star_list, role=role, flux=fluxes)
+    return star_list + StarList.of(xy[new], flux[new])

@@ -12,12 +12,12 @@ from skysieve.stars.fit.assembly import continuum, fit_optics_and_stars
 from skysieve.stars.fit.band_model import Tuning
 from skysieve.stars.fit.bands import read_bands, reference
 from skysieve.stars.fit.choice import PLAIN
-from skysieve.stars.fit.revision import Census
+from skysieve.stars.fit.revision import Reviser
 from skysieve.stars.inputs.catalog import Catalog, named_rows
 from skysieve.stars.inputs.cube import Cube
 from skysieve.stars.model.band import Band
 from skysieve.stars.model.scene import Scene
-from skysieve.stars.model.star_list import Roster
+from skysieve.stars.model.star_list import StarList
 from skysieve.stars.noise.variance import Reader
 from skysieve.stars.psf import parameters as par
 from skysieve.stars.psf.optics import Optics
@@ -25,7 +25,7 @@ from skysieve.stars.psf.tables import Grid
 from skysieve.stars.settings import StarSettings
 
 _FIRST_DETECTION = 8.0
-"""Significance of the stars that stand in for a catalogue. The census finds the fainter ones."""
+"""Significance of the stars that stand in for a catalogue. The revision finds the fainter ones."""
 
 
 def fit_scene(
@@ -39,23 +39,23 @@ def fit_scene(
         band = bands[reference(bands)]
     with journal.stage("align"):
         optics = _first_optics(cube, band)
-        alignment, roster = _first_roster(cube, band, catalog, optics.fwhm(band.wavelength))
-        roster.forced[forced] = True
+        alignment, star_list = _first_stars(cube, band, catalog, optics.fwhm(band.wavelength))
+        star_list.forced[forced] = True
     with journal.stage("fit PSF and stars"):
         spacing = settings.background_spacing and settings.background_spacing / cube.pixel_size
-        census = Census(
+        reviser = Reviser(
             find_missing=settings.find_missing or catalog is None,
             refine_positions=settings.refine_positions,
         )
-        descent, roster, scale_error = fit_optics_and_stars(
-            bands, optics, roster, Tuning(spacing=spacing), census, settings.psf
+        descent, star_list, scale_error = fit_optics_and_stars(
+            bands, optics, star_list, Tuning(spacing=spacing), reviser, settings.psf
         )
-        flux, boxes, baseline, templates = continuum(bands, descent, roster)
+        flux, boxes, baseline, templates = continuum(bands, descent, star_list)
     if not descent.converged:
         journal.distrust("The fit of the PSF and the astrometry did not converge.")
     return Scene(
         optics=descent.optics,
-        roster=roster,
+        star_list=star_list,
         reference=band,
         alignment=alignment,
         wavelengths=np.array([each.wavelength for each in bands]),
@@ -81,13 +81,13 @@ def _first_optics(cube: Cube, band: Band) -> Optics:
     return Optics(start[None], span, grid, band.image.shape, PLAIN)
 
 
-def _first_roster(
+def _first_stars(
     cube: Cube, band: Band, catalog: Catalog | None, fwhm: float
-) -> tuple[Array, Roster]:
+) -> tuple[Array, StarList]:
     if catalog is None:
         peaks = find_peaks(band.masked, band.variance, max(fwhm, 1.5), _FIRST_DETECTION)
-        return np.eye(2, 3), Roster.of(np.c_[peaks.x, peaks.y], peaks.flux)
+        return np.eye(2, 3), StarList.of(np.c_[peaks.x, peaks.y], peaks.flux)
     alignment = match_catalog(band.masked, band.variance, catalog, cube.pixel_scale, fwhm)
     xy = apply_affine(alignment, np.c_[catalog.x, catalog.y])
-    roster = Roster.of(xy, np.zeros(len(xy)), np.arange(len(xy)))
-    return alignment, replace(roster, listed=10 ** (-0.4 * catalog.mag))
+    star_list = StarList.of(xy, np.zeros(len(xy)), np.arange(len(xy)))
+    return alignment, replace(star_list, listed=10 ** (-0.4 * catalog.mag))

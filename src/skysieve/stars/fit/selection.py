@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.stars.model.band import Band
-from skysieve.stars.model.star_list import Role, Roster, hosts
+from skysieve.stars.model.star_list import Role, StarList, hosts
 from skysieve.stars.psf.drawing import convolve
 from skysieve.stars.psf.optics import Optics
 from skysieve.stars.solver.inverse import inverse_factor, ranks
@@ -62,59 +62,59 @@ class Response:
         return np.asarray(ndimage.map_coordinates(smoothed, seen.T[::-1], order=1))
 
 
-def first_fluxes(band: Band, optics: Optics, roster: Roster) -> Roster:
+def first_fluxes(band: Band, optics: Optics, star_list: StarList) -> StarList:
     """Fluxes to start from: the magnitudes, scaled to the image, or else the image itself."""
     response = Response(band, optics)
-    rough = response.flux(roster.xy)
-    known = np.flatnonzero(np.isfinite(roster.listed) & (response.cover(roster.xy) > 0.5))
-    known = known[np.argsort(-roster.listed[known])[: min(_BRIGHTEST, 3 + len(known) // 4)]]
+    rough = response.flux(star_list.xy)
+    known = np.flatnonzero(np.isfinite(star_list.listed) & (response.cover(star_list.xy) > 0.5))
+    known = known[np.argsort(-star_list.listed[known])[: min(_BRIGHTEST, 3 + len(known) // 4)]]
     if not known.size:
-        return replace(roster, listed=roster.listed * np.nan, measured=rough, flux=rough)
-    predicted = roster.listed * np.median(rough[known] / roster.listed[known])
+        return replace(star_list, listed=star_list.listed * np.nan, measured=rough, flux=rough)
+    predicted = star_list.listed * np.median(rough[known] / star_list.listed[known])
     flux = np.where(np.isfinite(predicted), predicted, rough)
-    return replace(roster, measured=flux, flux=flux)
+    return replace(star_list, measured=flux, flux=flux)
 
 
-def visible(response: Response, roster: Roster) -> Flags:
+def visible(response: Response, star_list: StarList) -> Flags:
     return np.asarray(
-        np.fmax(roster.flux, roster.predicted) * response.precision(roster.xy) >= VISIBLE
+        np.fmax(star_list.flux, star_list.predicted) * response.precision(star_list.xy) >= VISIBLE
     )
 
 
-def select(band: Band, optics: Optics, roster: Roster) -> Roster:
+def select(band: Band, optics: Optics, star_list: StarList) -> StarList:
     """Give every star its `Role`."""
     response, fwhm = Response(band, optics), optics.fwhm(band.wavelength)
-    cover = response.cover(roster.xy)
-    forced = roster.forced & (cover > 1e-2 * LEAST_COVER)
-    seen = visible(response, roster)
+    cover = response.cover(star_list.xy)
+    forced = star_list.forced & (cover > 1e-2 * LEAST_COVER)
+    seen = visible(response, star_list)
     # A field of faint stars still needs its brightest to fix the PSF.
     inside = np.flatnonzero(cover > 0.5)
-    best = inside[np.argsort(-roster.flux[inside])[:3]]
-    forced[best[roster.flux[best] > 0]] |= ~seen[best].any()
+    best = inside[np.argsort(-star_list.flux[inside])[:3]]
+    forced[best[star_list.flux[best] > 0]] |= ~seen[best].any()
     candidates = np.flatnonzero(seen | forced)
-    candidates = candidates[_has_room(roster[candidates], fwhm) | forced[candidates]]
+    candidates = candidates[_has_room(star_list[candidates], fwhm) | forced[candidates]]
 
-    stars, kept = roster[candidates], forced[candidates]
+    stars, kept = star_list[candidates], forced[candidates]
     snr = _snr_beside_brighter(band, optics, stars)
     snr[_has_brighter_twin(stars, fwhm)] = 0
     free = ((snr >= _RESOLVED) & (cover[candidates] >= LEAST_COVER)) | kept
-    role = np.where(free, Role.FREE, Role.TETHERED)
+    role = np.where(free, Role.FREE, Role.CONSTRAINED)
     if free.any():
         distance, host = hosts(stars.xy, stars.xy[free])
         host_snr = snr * stars.flux[free][host]
         spoilt = host_snr < _WORTH_SPLITTING * stars.flux
         role[~free & spoilt & (distance < _PAIR_SEPARATION * fwhm)] = Role.MERGED
-    roles = np.full(len(roster), Role.HAZE)
+    roles = np.full(len(star_list), Role.UNRESOLVED)
     roles[candidates] = role
     # A star without a magnitude that was never measured has only its neighbours' light to its name.
-    unknown = np.isnan(roster.listed) & np.isinf(roster.error) & (roles >= Role.MERGED)
-    flux, measured = (np.where(unknown, 0, each) for each in (roster.flux, roster.measured))
-    return replace(roster, role=roles, flux=flux, measured=measured)
+    unknown = np.isnan(star_list.listed) & np.isinf(star_list.error) & (roles >= Role.MERGED)
+    flux, measured = (np.where(unknown, 0, each) for each in (star_list.flux, star_list.measured))
+    return replace(star_list, role=roles, flux=flux, measured=measured)
 
 
-def _has_brighter_twin(stars: Roster, fwhm: float) -> Flags:
+def _has_brighter_twin(stars: StarList, fwhm: float) -> Flags:
     """By the catalogue too, since the fit moves the first of two rows for one star away."""
-    places = stars.xy, np.where(stars.found[:, None], stars.xy, stars.home)
+    places = stars.xy, np.where(stars.found[:, None], stars.xy, stars.catalog_xy)
     pairs = np.vstack(
         [KDTree(xy).query_pairs(_ONE_PLACE * fwhm, output_type="ndarray") for xy in places]
     )
@@ -122,7 +122,7 @@ def _has_brighter_twin(stars: Roster, fwhm: float) -> Flags:
     return np.isin(np.arange(len(stars)), fainter)
 
 
-def _has_room(stars: Roster, fwhm: float) -> Flags:
+def _has_room(stars: StarList, fwhm: float) -> Flags:
     """The brightest stars of each cell, as many as its pixels could ever tell apart."""
     side = _CELL * max(fwhm, 2)
     _, cell = np.unique(np.floor(stars.xy / side) @ [1, 1e6], return_inverse=True)
@@ -132,7 +132,7 @@ def _has_room(stars: Roster, fwhm: float) -> Flags:
     return np.asarray(place < side**2 * min(_MOST_DENSITY / fwhm**2, _MOST_PER_PIXEL))
 
 
-def _snr_beside_brighter(band: Band, optics: Optics, stars: Roster) -> Array:
+def _snr_beside_brighter(band: Band, optics: Optics, stars: StarList) -> Array:
     xy = optics.positions(stars.xy, band.wavelength)
     boxes = boxes_around(xy, 0.8 * optics.grid.core, optics.shape)
     stamps = Stamps(boxes, optics.psf(band.wavelength).stamps(xy, boxes)[None])

@@ -6,19 +6,19 @@ import numpy as np
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.stars.model.band import Band
-from skysieve.stars.model.star_list import Role, Roster
+from skysieve.stars.model.star_list import Role, StarList
 from skysieve.stars.psf.optics import Optics
 
 
 @dataclass(frozen=True)
 class Scene:
-    """`star` counts the roster's solved stars, which have a flux in every plane."""
+    """`star` counts the star list's solved stars, which have a flux in every plane."""
 
     optics: Optics
-    roster: Roster
+    star_list: StarList
     reference: Band
     alignment: Array
-    """[2, 3]: the coarse affine map from the catalogue's pixels to the roster's."""
+    """[2, 3]: the coarse affine map from the catalogue's pixels to the star list's."""
     wavelengths: Array
     """[band]."""
     flux: Array
@@ -42,11 +42,11 @@ class Scene:
     @property
     def free(self) -> Flags:
         """[star]."""
-        return np.asarray(self.roster.role[self.roster.solved] == Role.FREE)
+        return np.asarray(self.star_list.role[self.star_list.solved] == Role.FREE)
 
     def positions(self, wavelength: float) -> Array:
         """[star, 2]."""
-        return self.optics.positions(self.roster.xy[self.roster.solved], wavelength)
+        return self.optics.positions(self.star_list.xy[self.star_list.solved], wavelength)
 
     def blend(self, wavelength: Array) -> Array:
         """[band, wavelength], float32: weights that interpolate linearly between the bands."""

@@ -8,8 +8,8 @@ from scipy.spatial import KDTree
 
 from skysieve.core.arrays import Array, Flags
 
-TETHER = 0.5
-"""How far, as a fraction, a tethered star's flux may stray from what is expected of it."""
+CONSTRAINT = 0.5
+"""How far, as a fraction, a constrained star's flux may stray from what is expected of it."""
 
 _DISAGREEMENT = 3.0
 """A measured flux replaces the catalogue's prediction when it differs by this many errors."""
@@ -20,26 +20,26 @@ _LEAST_SHARE = 0.3
 class Role(IntEnum):
     FREE = 0
     """Its flux is an unknown in every plane."""
-    TETHERED = 1
+    CONSTRAINED = 1
     """The same, with a prior about its continuum: it matters, but cannot be measured alone."""
     MERGED = 2
     """Its continuum is subtracted, and later added to the spectrum of its host."""
-    HAZE = 3
+    UNRESOLVED = 3
     """Part of the unresolved light, which has one amplitude a plane."""
 
 
 @dataclass(frozen=True)
-class Roster:
+class StarList:
     """Arrays with one entry a star. Fluxes are those of the reference band."""
 
     row: Array
     """In the catalogue, or -1 for a star that was found."""
-    home: Array
+    catalog_xy: Array
     """[star, 2]: the catalogue's position, coarsely aligned."""
     xy: Array
     """[star, 2]: the refined position, before the astrometry's displacement."""
-    slack: Array
-    """Pixels by which `xy` is expected to differ from `home`; infinite where `home` is no guide."""
+    position_prior: Array
+    """Pixels by which `xy` is expected to differ from `catalog_xy`; infinite if that is no guide."""
     listed: Array
     """10^(-0.4 mag), in arbitrary units, or NaN."""
     measured: Array
@@ -47,25 +47,25 @@ class Roster:
     """Infinite until the star has been measured."""
     flux: Array
     """The best estimate."""
-    doubt: Array
+    blend_error: Array
     """The error in `flux` that comes from fitted positions, and so is common to all planes."""
     forced: Flags
     role: Array
 
     @classmethod
-    def of(cls, xy: Array, flux: Array, row: Array | None = None) -> Roster:
+    def of(cls, xy: Array, flux: Array, row: Array | None = None) -> StarList:
         """Free stars without magnitudes. Without `row`, they are stars that were found."""
         count = len(xy)
         return cls(
             row=np.full(count, -1) if row is None else row,
-            home=xy,
+            catalog_xy=xy,
             xy=xy,
-            slack=np.full(count, np.inf if row is None else 0.0),
+            position_prior=np.full(count, np.inf if row is None else 0.0),
             listed=np.full(count, np.nan),
             measured=flux,
             error=np.full(count, np.inf),
             flux=flux,
-            doubt=np.zeros(count),
+            blend_error=np.zeros(count),
             forced=np.zeros(count, bool),
             role=np.full(count, Role.FREE),
         )
@@ -73,17 +73,17 @@ class Roster:
     def __len__(self) -> int:
         return len(self.row)
 
-    def __getitem__(self, chosen: Array) -> Roster:
-        return Roster(*(getattr(self, each.name)[chosen] for each in fields(self)))
+    def __getitem__(self, chosen: Array) -> StarList:
+        return StarList(*(getattr(self, each.name)[chosen] for each in fields(self)))
 
-    def __add__(self, other: Roster) -> Roster:
+    def __add__(self, other: StarList) -> StarList:
         names = [each.name for each in fields(self)]
-        return Roster(*(np.concatenate([getattr(self, n), getattr(other, n)]) for n in names))
+        return StarList(*(np.concatenate([getattr(self, n), getattr(other, n)]) for n in names))
 
     @property
     def solved(self) -> Flags:
         """The stars that have a column in the design matrix."""
-        return np.asarray(self.role <= Role.TETHERED)
+        return np.asarray(self.role <= Role.CONSTRAINED)
 
     @property
     def found(self) -> Flags:
@@ -101,7 +101,7 @@ class Roster:
         known = known[snr >= min(20, np.median(snr))]
         return np.asarray(self.listed * np.median(self.measured[known] / self.listed[known]))
 
-    def with_measurements(self, flux: Array, error: Array) -> Roster:
+    def with_measurements(self, flux: Array, error: Array) -> StarList:
         """Take in the fluxes [solved star] of a fit."""
         measured, errors = self.measured.copy(), self.error.copy()
         measured[self.solved], errors[self.solved] = flux, error

@@ -14,7 +14,7 @@ from skysieve.stars.model.flags import StarFlag
 from skysieve.stars.model.scene import Scene, Solution
 from skysieve.stars.model.star_list import Role
 from skysieve.stars.outputs.result import Spectra
-from skysieve.stars.outputs.star_table import Accounts
+from skysieve.stars.outputs.star_table import StarTable
 from skysieve.stars.psf import parameters as par
 from skysieve.stars.solver.lanes import fill
 from skysieve.stars.solver.stamps import Stamps, boxes_around
@@ -26,19 +26,21 @@ _PROFILE_STARS = 30
 _SNR_PLANES = 400
 
 
-def gather(cube: Cube, scene: Scene, solution: Solution, accounts: Accounts) -> Spectra:
-    stars = accounts.reported
-    rows = (np.cumsum(scene.roster.solved) - 1)[stars]
+def gather(cube: Cube, scene: Scene, solution: Solution, star_table: StarTable) -> Spectra:
+    stars = star_table.reported
+    rows = (np.cumsum(scene.star_list.solved) - 1)[stars]
     flux, error, dq = thread_map(itemgetter(rows), (solution.flux, solution.error, solution.dq))
-    members = np.flatnonzero(accounts.host >= 0)
-    merged = np.bincount(accounts.host[members], scene.roster.flux[members], len(scene.roster))
+    members = np.flatnonzero(star_table.host >= 0)
+    merged = np.bincount(
+        star_table.host[members], scene.star_list.flux[members], len(scene.star_list)
+    )
     hosts = np.flatnonzero(merged[stars])
     colour = scene.scales @ scene.blend(cube.wavelength)
     flux[hosts] += np.outer(merged[stars[hosts]], colour)
-    doubtful = np.flatnonzero(scene.roster.doubt[stars])
-    common = np.outer(scene.roster.doubt[stars[doubtful]], colour)
-    error[doubtful] = np.hypot(error[doubtful], common)
-    table = _star_table(cube, scene, solution, accounts, rows)
+    blended = np.flatnonzero(scene.star_list.blend_error[stars])
+    common = np.outer(scene.star_list.blend_error[stars[blended]], colour)
+    error[blended] = np.hypot(error[blended], common)
+    table = _star_table(cube, scene, solution, star_table, rows)
     table.add_column(_median_snr(flux, error), name="snr", index=table.colnames.index("flags"))
     flux *= cube.scale
     error *= cube.scale
@@ -56,7 +58,7 @@ def gather(cube: Cube, scene: Scene, solution: Solution, accounts: Accounts) -> 
         error=error,
         dq=dq,
         stars=table,
-        skipped=accounts.skipped(cube, scene),
+        skipped=star_table.skipped(cube, scene),
         psf=_psf_table(cube, scene, solution),
         profile=_profile(scene, solution),
         calibration=Table(calibration),
@@ -69,23 +71,23 @@ def gather(cube: Cube, scene: Scene, solution: Solution, accounts: Accounts) -> 
 
 
 def _star_table(
-    cube: Cube, scene: Scene, solution: Solution, accounts: Accounts, rows: Array
+    cube: Cube, scene: Scene, solution: Solution, star_table: StarTable, rows: Array
 ) -> Table:
-    roster, stars = scene.roster, accounts.reported
-    table = accounts.table(stars, cube, scene)
+    star_list, stars = scene.star_list, star_table.reported
+    table = star_table.table(stars, cube, scene)
     correlation, neighbour = solution.correlation[rows], solution.neighbour[rows]
-    chi2 = _under_stars(scene, solution.chi2, accounts.xy[stars])
-    flags = accounts.flags[stars]
+    chi2 = _under_stars(scene, solution.chi2, star_table.xy[stars])
+    flags = star_table.flags[stars]
     flags[np.abs(correlation) > _BLENDED] |= StarFlag.BLENDED.value
     flags[chi2 > _POOR_FIT] |= StarFlag.POOR_FIT.value
     table["flags"] = flags
     table["blend_id"] = np.where(
-        neighbour >= 0, accounts.ids[roster.solved][neighbour].astype(str), ""
+        neighbour >= 0, star_table.ids[star_list.solved][neighbour].astype(str), ""
     )
     table["blend_correlation"] = correlation
-    table["members"] = 1 + np.bincount(accounts.host + 1, minlength=len(roster) + 1)[1:][stars]
-    shift = np.hypot(*(roster.xy - roster.home)[stars].T)
-    table["shift"] = np.where(roster.found[stars], np.nan, shift)
+    table["members"] = 1 + np.bincount(star_table.host + 1, minlength=len(star_list) + 1)[1:][stars]
+    shift = np.hypot(*(star_list.xy - star_list.catalog_xy)[stars].T)
+    table["shift"] = np.where(star_list.found[stars], np.nan, shift)
     table["chi2"] = chi2
     return table
 
@@ -139,7 +141,7 @@ def _psf_table(cube: Cube, scene: Scene, solution: Solution) -> Table:
 def _profile(scene: Scene, solution: Solution) -> Table:
     """The model in rings about the brightest stars, and the same plus the white-light residual."""
     optics, wavelength = scene.optics, scene.reference.wavelength
-    solved = scene.roster[scene.roster.solved]
+    solved = scene.star_list[scene.star_list.solved]
     flux = np.where(solved.role == Role.FREE, scene.flux.mean(axis=0), 0)
     best = np.argsort(-flux)[:_PROFILE_STARS]
     xy, reach = scene.positions(wavelength)[best], min(3 * optics.grid.core, optics.grid.reach - 1)

@@ -12,7 +12,7 @@ from skysieve.stars.inputs.catalog import Catalog, named_rows
 from skysieve.stars.inputs.cube import Cube
 from skysieve.stars.model.flags import Reason, StarFlag
 from skysieve.stars.model.scene import Scene
-from skysieve.stars.model.star_list import Role, Roster, hosts
+from skysieve.stars.model.star_list import Role, StarList, hosts
 from skysieve.stars.settings import StarSettings
 
 _WHOLE_COVER = 0.75
@@ -21,8 +21,8 @@ _MOVED = 0.02
 
 
 @dataclass(frozen=True)
-class Accounts:
-    """Arrays have one entry for each star of the roster."""
+class StarTable:
+    """Arrays have one entry for each star of the star list."""
 
     ids: Array
     mag: Array
@@ -47,14 +47,14 @@ class Accounts:
         table = Table({"id": self.ids[stars], "x": self.xy[stars, 0], "y": self.xy[stars, 1]})
         if cube.wcs is not None:
             linear, shift = scene.alignment[:, :2], scene.alignment[:, 2]
-            by_header = np.linalg.solve(linear, (scene.roster.xy[stars] - shift).T)
+            by_header = np.linalg.solve(linear, (scene.star_list.xy[stars] - shift).T)
             ra, dec = _equatorial(cube, by_header) if len(stars) else np.empty((2, 0))
             table["ra"], table["dec"] = Column(ra, unit="deg"), Column(dec, unit="deg")
         table["mag"] = self.mag[stars]
         return table
 
     def skipped(self, cube: Cube, scene: Scene) -> Table:
-        stars = np.flatnonzero((self.reason != "") & ~scene.roster.found)
+        stars = np.flatnonzero((self.reason != "") & ~scene.star_list.found)
         stars = stars[np.argsort(self.ids[stars])]
         table, host = self.table(stars, cube, scene), self.host[stars]
         table["reason"] = self.reason[stars].astype(str)
@@ -62,79 +62,86 @@ class Accounts:
         return table
 
 
-def settle_accounts(scene: Scene, catalog: Catalog | None, settings: StarSettings) -> Accounts:
-    roster, band = scene.roster, scene.reference
-    xy = scene.optics.positions(roster.xy, band.wavelength)
-    cover = Response(band, scene.optics).cover(roster.xy)
-    mag = np.full(len(roster), np.nan)
+def make_star_table(scene: Scene, catalog: Catalog | None, settings: StarSettings) -> StarTable:
+    star_list, band = scene.star_list, scene.reference
+    xy = scene.optics.positions(star_list.xy, band.wavelength)
+    cover = Response(band, scene.optics).cover(star_list.xy)
+    mag = np.full(len(star_list), np.nan)
     if catalog is not None:
-        mag[~roster.found] = catalog.mag[roster.row[~roster.found]]
+        mag[~star_list.found] = catalog.mag[star_list.row[~star_list.found]]
 
-    reason = _reasons(roster, xy, cover, scene.optics.shape)
+    reason = _reasons(star_list, xy, cover, scene.optics.shape)
     if settings.mag_limit is not None:
-        too_faint = _magnitudes(roster, mag) > settings.mag_limit
-        reason[too_faint & ~roster.forced & (cover >= LEAST_COVER)] = Reason.MAG_LIMIT
-    excluded = np.isin(roster.row, named_rows(catalog, settings.exclude, "--exclude"))
+        too_faint = _magnitudes(star_list, mag) > settings.mag_limit
+        reason[too_faint & ~star_list.forced & (cover >= LEAST_COVER)] = Reason.MAG_LIMIT
+    excluded = np.isin(star_list.row, named_rows(catalog, settings.exclude, "--exclude"))
     reason[excluded] = Reason.EXCLUDED
     if not np.any(reason == ""):
         raise InputError("--mag-limit and --exclude", "they leave no star", "Loosen them")
-    host = _hosts(roster, reason)
+    host = _hosts(star_list, reason)
     reason[(reason == Reason.MERGED) & (host < 0)] = Reason.UNRESOLVED
 
-    shift = np.hypot(*(roster.xy - roster.home).T)
+    shift = np.hypot(*(star_list.xy - star_list.catalog_xy).T)
     marks: dict[StarFlag, Flags] = {
-        StarFlag.MERGED: np.isin(np.arange(len(roster)), host),
+        StarFlag.MERGED: np.isin(np.arange(len(star_list)), host),
         StarFlag.EDGE: cover < _WHOLE_COVER,
-        StarFlag.FOUND: roster.found,
-        StarFlag.MOVED: ~roster.found & (shift > _MOVED * scene.optics.fwhm(band.wavelength)),
-        StarFlag.NO_MAGNITUDE: ~roster.found & np.isnan(mag),
-        StarFlag.FORCED: roster.forced,
+        StarFlag.FOUND: star_list.found,
+        StarFlag.MOVED: ~star_list.found & (shift > _MOVED * scene.optics.fwhm(band.wavelength)),
+        StarFlag.NO_MAGNITUDE: ~star_list.found & np.isnan(mag),
+        StarFlag.FORCED: star_list.forced,
     }
     flags = np.array(list(marks), np.int32) @ np.array(list(marks.values()), np.int32)
-    return Accounts(_ids(roster, catalog), mag, xy, flags, reason, host)
+    return StarTable(_ids(star_list, catalog), mag, xy, flags, reason, host)
 
 
-def _reasons(roster: Roster, xy: Array, cover: Array, shape: tuple[int, ...]) -> Array:
-    reason = np.full(len(roster), Reason.UNRESOLVED, object)
-    unseen = (roster.role == Role.HAZE) & np.isnan(roster.listed) & np.isfinite(roster.error)
-    reason[unseen | (np.isnan(roster.listed) & (roster.flux <= 0))] = Reason.UNDETECTED
-    reason[roster.role == Role.MERGED] = Reason.MERGED
+def _reasons(star_list: StarList, xy: Array, cover: Array, shape: tuple[int, ...]) -> Array:
+    reason = np.full(len(star_list), Reason.UNRESOLVED, object)
+    unseen = (
+        (star_list.role == Role.UNRESOLVED)
+        & np.isnan(star_list.listed)
+        & np.isfinite(star_list.error)
+    )
+    reason[unseen | (np.isnan(star_list.listed) & (star_list.flux <= 0))] = Reason.UNDETECTED
+    reason[star_list.role == Role.MERGED] = Reason.MERGED
     inside = np.all((xy >= -0.5) & (xy <= np.array(shape[::-1]) - 0.5), axis=1)
     reason[inside & (cover < LEAST_COVER)] = Reason.MASKED
-    reason[~inside & (roster.role != Role.MERGED)] = Reason.OUTSIDE
-    reason[roster.role == Role.FREE] = ""
+    reason[~inside & (star_list.role != Role.MERGED)] = Reason.OUTSIDE
+    reason[star_list.role == Role.FREE] = ""
     return reason
 
 
-def _hosts(roster: Roster, reason: Array) -> Array:
-    host = np.full(len(roster), -1)
-    merged, free = np.flatnonzero(reason == Reason.MERGED), np.flatnonzero(roster.role == Role.FREE)
-    nearest = free[hosts(roster.xy[merged], roster.xy[free])[1]]
+def _hosts(star_list: StarList, reason: Array) -> Array:
+    host = np.full(len(star_list), -1)
+    merged, free = (
+        np.flatnonzero(reason == Reason.MERGED),
+        np.flatnonzero(star_list.role == Role.FREE),
+    )
+    nearest = free[hosts(star_list.xy[merged], star_list.xy[free])[1]]
     host[merged] = np.where(reason[nearest] == "", nearest, -1)
     return host
 
 
-def _magnitudes(roster: Roster, listed: Array) -> Array:
+def _magnitudes(star_list: StarList, listed: Array) -> Array:
     """The catalogue's magnitudes, and for stars without one, the cube's on the same scale."""
-    measured = -2.5 * np.log10(np.maximum(roster.flux, 1e-30))
-    known = np.isfinite(listed) & (roster.role == Role.FREE)
+    measured = -2.5 * np.log10(np.maximum(star_list.flux, 1e-30))
+    known = np.isfinite(listed) & (star_list.role == Role.FREE)
     if not known.any():
         raise InputError("--mag-limit", "no star has a magnitude", "Give a catalogue with them")
     return np.where(np.isnan(listed), measured + np.median((listed - measured)[known]), listed)
 
 
-def _ids(roster: Roster, catalog: Catalog | None) -> Array:
+def _ids(star_list: StarList, catalog: Catalog | None) -> Array:
     """Found stars are 1, 2, ... with no catalogue, and otherwise take names that it cannot have."""
-    numbers = np.cumsum(roster.found)
+    numbers = np.cumsum(star_list.found)
     if catalog is None:
         return numbers
-    ids = catalog.id[roster.row]
+    ids = catalog.id[star_list.row]
     if ids.dtype.kind == "i":
-        return np.where(roster.found, min(0, catalog.id.min()) - numbers, ids)
+        return np.where(star_list.found, min(0, catalog.id.min()) - numbers, ids)
     prefix = "found-"
     while np.strings.startswith(catalog.id, prefix).any():
         prefix += "-"
-    return np.where(roster.found, np.strings.add(prefix, numbers.astype(str)), ids)
+    return np.where(star_list.found, np.strings.add(prefix, numbers.astype(str)), ids)
 
 
 def _equatorial(cube: Cube, pixels: Array) -> tuple[Array, Array]:

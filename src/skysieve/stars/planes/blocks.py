@@ -8,7 +8,7 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.stars.model.scene import Scene
-from skysieve.stars.model.star_list import TETHER, Role
+from skysieve.stars.model.star_list import CONSTRAINT, Role
 from skysieve.stars.noise.variance import Reader, Workspace
 from skysieve.stars.noise.weights import reject_spikes, sharpness, unbiased_weights
 from skysieve.stars.planes.calibration import tally_residuals
@@ -189,11 +189,11 @@ class Block:
         if self._stars is None:
             lanes = np.count_nonzero(room.weights.max(axis=(0, 1)))
             weights = room.weights @ np.full(LANES, 1 / lanes, np.float32)
-            solved = scene.roster[scene.roster.solved]
+            solved = scene.star_list[scene.star_list.solved]
             expected = np.maximum(
                 solved.flux * (blend @ scene.scales), 1e-3 * scene.reference.plane_noise
             )
-            prior = np.where(solved.role == Role.TETHERED, (TETHER * expected) ** -2, 0)
+            prior = np.where(solved.role == Role.CONSTRAINED, (CONSTRAINT * expected) ** -2, 0)
             self._stars = Stars(self.stamps, weights, prior, expected)
         if level not in self._backgrounds:
             surface = Surface(np.tensordot(blend, scene.templates, 1), self._spacings[level])

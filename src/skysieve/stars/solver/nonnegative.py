@@ -32,10 +32,10 @@ def solve_bounded(problem: Problem, lower: Array, tolerance: float = TOLERANCE) 
         if not wrong.any():
             break
         pinned ^= wrong
-        pull = error * problem.solve(tolerance, _pin(problem, pinned, lower))[: problem.count]
-        wrong = np.where(pinned, pull > frees, problem.flux < lower - slight * error)
+        score = error * problem.solve(tolerance, _pin(problem, pinned, lower))[: problem.count]
+        wrong = np.where(pinned, score > frees, problem.flux < lower - slight * error)
         if rounds >= _BOLD_ROUNDS:
-            excess = wrong * np.where(pinned, pull, (lower - problem.flux) / error)
+            excess = wrong * np.where(pinned, score, (lower - problem.flux) / error)
             wrong &= (excess == excess.max(axis=0)) | (wrong.sum(axis=0) > _FEW_WRONG)
         frees[wrong & pinned] *= 2
     problem.converged &= ~wrong.any(axis=0)

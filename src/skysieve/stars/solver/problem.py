@@ -44,7 +44,7 @@ class Problem:
         self.x = blank(self.count + len(background.surface))
         self.stiffness = np.full(LANES, _STIFFEST)
         self.converged = np.ones(LANES, bool)
-        self._pull: Array | None = None
+        self._score: Array | None = None
 
     @property
     def flux(self) -> Array:
@@ -60,7 +60,7 @@ class Problem:
 
         With `rescale`, the block's inverse is adapted to them star by star.
         """
-        self.weights, self._pull, stars = weights, None, self.stars
+        self.weights, self._score, stars = weights, None, self.stars
         if not rescale:
             return
         prior = stars.prior[:, None].astype(np.float32)
@@ -89,7 +89,7 @@ class Problem:
             curvature += _dot(direction, self._prior(direction))
             length = _ratio(_dot(gradient, direction), curvature)
             self.x += length * direction
-            self._pull = self._collect(-length)
+            self._score = self._collect(-length)
             gradient, earlier = self.gradient(), guess
             guess = precondition(gradient)
             previous, excess = excess, _dot(gradient, guess)
@@ -105,7 +105,7 @@ class Problem:
         if step.any():
             self.x += step
             self.draw(-step, self.residual, add=True)
-            self._pull = None
+            self._score = None
 
     def draw(self, x: Array, image: Array, add: bool) -> None:
         self.background.surface.draw(
@@ -115,9 +115,9 @@ class Problem:
 
     def gradient(self) -> Array:
         """Minus half the gradient of chi-square, priors included."""
-        if self._pull is None:
-            self._pull = self._collect(np.zeros(LANES, np.float32))
-        return np.asarray(self._pull - self._prior(self.x))
+        if self._score is None:
+            self._score = self._collect(np.zeros(LANES, np.float32))
+        return np.asarray(self._score - self._prior(self.x))
 
     def precondition(self, gradient: Array) -> Array:
         """Nearly the inverse of each lane's normal matrix, applied to `gradient`."""
@@ -163,12 +163,12 @@ class Problem:
         """
         background, gradient = self.background, self.gradient()
         information = background.information[:, None] * self.depth
-        pull = gradient[self.count :] - self._times(background.absorbed.T, gradient[: self.count])
-        pull += self.x[self.count :] / self._mode_variance()
+        score = gradient[self.count :] - self._times(background.absorbed.T, gradient[: self.count])
+        score += self.x[self.count :] / self._mode_variance()
         bent = (background.bending > 0) & (background.information > 1e-3)
         if not bent.any():
             return
-        power = (pull**2 / information)[bent]
+        power = (score**2 / information)[bent]
         live = self.depth > 1e-3
         if pooled and live.sum() >= LANES // 4:
             power /= max(1, np.median(power[len(power) // 3 :, live].mean(axis=0)))
@@ -192,7 +192,7 @@ class Problem:
         return np.asarray(1 / np.add(*self._mode_precisions()), np.float32)
 
     def _collect(self, step: Array) -> Array:
-        """Add `step` [lane] times the scratch image to the residual, and return the data's pull."""
+        """Add `step` [lane] times the scratch image to the residual, and return the score."""
         background = self.background
         smooth = background.surface.weigh_and_collect(
             self.residual, step, self.weights, self._scratch
