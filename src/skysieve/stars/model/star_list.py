@@ -39,7 +39,7 @@ class StarList:
     xy: Array
     """[star, 2]: the refined position, before the astrometry's displacement."""
     position_prior: Array
-    """Pixels by which `xy` is expected to differ from `catalog_xy`; infinite if that is no guide."""
+    """Pixels by which `xy` may differ from `catalog_xy`; infinite if that is no guide."""
     listed: Array
     """10^(-0.4 mag), in arbitrary units, or NaN."""
     measured: Array
