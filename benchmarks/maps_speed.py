@@ -14,10 +14,10 @@ from benchmarks.floors import transform_floor
 from benchmarks.measure import REPEATS, Rows, apart, command, quickest
 from benchmarks.referee import has_peer, job, peer, scene, score
 from skysieve.core.threads import available_cores, use_threads
-from skysieve.maps import emission
-from skysieve.maps.analysis import fit_indices
+from skysieve.maps.analysis.groups import fit_indices
 from skysieve.maps.fitting.fit import Fit
-from skysieve.maps.inputs import load_inputs
+from skysieve.maps.inputs.load import load_inputs
+from skysieve.maps.model import emission
 
 DEGRADED_NSIDE = 64
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.referee import SHARED
 from skysieve.maps.experiment.monte_carlo import monte_carlo
-from skysieve.maps.inputs import load_inputs
+from skysieve.maps.inputs.load import load_inputs
 
 REFEREE = SHARED / "referee" / "maps.py"
 DRAWS = {"patch": 500, "patch-uneven": 200, "patch-faint": 200}

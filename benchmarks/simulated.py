@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 import skysieve
 from benchmarks.measure import command
-from skysieve.maps.files.write import read_written_map
+from skysieve.maps.outputs.write import read_written_map
 
 
 def options(settings: dict[str, object]) -> list[str]:

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.referee import SHARED
-from skysieve.maps.inputs import load_inputs
+from skysieve.maps.inputs.load import load_inputs
 from skysieve.maps.pipeline import separate
 from skysieve.maps.settings import MapSettings
 from skysieve.maps.simulate.fields import cmb_spectra

@@ -4,8 +4,8 @@ import numpy as np
 from astropy.io import fits
 from optional import healpy as hp
 
-from skysieve.maps.channels import Channel
-from skysieve.maps.inputs import load_observation
+from skysieve.maps.data.channels import Channel
+from skysieve.maps.inputs.load import load_observation
 
 NSIDE = 8
 SIZE = 12 * NSIDE**2

@@ -7,7 +7,7 @@ from inspect import isfunction
 import numpy as np
 
 from skysieve.core.journal import Journal
-from skysieve.maps.channels import Beam
+from skysieve.maps.data.channels import Beam
 from skysieve.maps.pipeline import separate
 from skysieve.maps.pixels.geometry import Sphere
 from skysieve.maps.settings import MapSettings

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from skysieve.api.reproduce import reproduce
     from skysieve.api.simulate import simulate_maps, simulate_stars
     from skysieve.api.stars import StarResult, combine_spectra, extract_spectra
-    from skysieve.maps.channels import Channel
-    from skysieve.maps.components import component
+    from skysieve.maps.data.channels import Channel
+    from skysieve.maps.model.components import component
 
 _MODULES = {
     "api.batch": ("run_batch",),
@@ -26,8 +26,8 @@ _MODULES = {
     "api.reproduce": ("reproduce",),
     "api.simulate": ("simulate_maps", "simulate_stars"),
     "api.stars": ("StarResult", "combine_spectra", "extract_spectra"),
-    "maps.channels": ("Channel",),
-    "maps.components": ("component",),
+    "maps.data.channels": ("Channel",),
+    "maps.model.components": ("component",),
 }
 
 __all__ = [

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from skysieve import separate_maps
-from skysieve.maps.channels import Channel
-from skysieve.maps.components import component
-from skysieve.maps.model import make_model
+from skysieve.maps.data.channels import Channel
+from skysieve.maps.model.components import component
+from skysieve.maps.model.mixing import make_model
 from skysieve.maps.pixels.geometry import Sphere
 from skysieve.maps.simulate import fields
 

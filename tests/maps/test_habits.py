@@ -13,7 +13,7 @@ from optional import healpy as hp
 
 from skysieve import separate_maps
 from skysieve.core.errors import InputError
-from skysieve.maps.channels import Beam, Channel
+from skysieve.maps.data.channels import Beam, Channel
 from skysieve.maps.simulate.settings import SkySimulation
 from skysieve.maps.simulate.sky import simulate_sky, smooth
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from skysieve.core.errors import InputError
-from skysieve.maps.components import component
 from skysieve.maps.identifiability import Count, check_identifiable, count_unknowns
-from skysieve.maps.model import make_model
+from skysieve.maps.model.components import component
+from skysieve.maps.model.mixing import make_model
 
 GHZ = [30, 44, 70, 100]
 PLANCK = [28.4, 44.1, 70.4, 100, 143, 217, 353, 545, 857]

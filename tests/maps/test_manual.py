@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from map_files import run_file
 
-from skysieve.maps.channels import Channel
-from skysieve.maps.components import BUILT_IN
-from skysieve.maps.inputs import load_inputs
+from skysieve.maps.data.channels import Channel
+from skysieve.maps.inputs.load import load_inputs
+from skysieve.maps.model.components import BUILT_IN
 from skysieve.maps.simulate.output import write_sky
 from skysieve.maps.simulate.settings import SkySimulation
 from skysieve.maps.simulate.sky import simulate_sky

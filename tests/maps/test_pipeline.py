@@ -14,14 +14,14 @@ from skysieve.core.journal import Journal
 from skysieve.core.summary import write_summary
 from skysieve.core.threads import use_threads
 from skysieve.maps.apply import apply_filters
-from skysieve.maps.model import make_model
-from skysieve.maps.pixels.geometry import Sphere
-from skysieve.maps.result import (
+from skysieve.maps.model.mixing import make_model
+from skysieve.maps.outputs.result import (
     read_component_maps,
     read_separation,
     write_component_maps,
     write_separation,
 )
+from skysieve.maps.pixels.geometry import Sphere
 from skysieve.maps.settings import MapSettings
 
 SKIES = {
@@ -240,7 +240,7 @@ def test_lags_may_be_pairs_of_shifts():
 
 def test_a_singular_covariance_is_explained(monkeypatch):
     monkeypatch.setattr(
-        "skysieve.maps.analysis.binned_sources", lambda *_: np.linalg.inv(np.zeros((2, 2)))
+        "skysieve.maps.analysis.groups.binned_sources", lambda *_: np.linalg.inv(np.zeros((2, 2)))
     )
     with pytest.raises(FitError, match="singular"):
         run(sky())

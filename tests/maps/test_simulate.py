@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from skysieve.core.errors import InputError
-from skysieve.maps.inputs import load_inputs
+from skysieve.maps.inputs.load import load_inputs
 from skysieve.maps.simulate.fields import cmb_spectra
 from skysieve.maps.simulate.output import write_sky
 from skysieve.maps.simulate.settings import SkySimulation

@@ -14,7 +14,7 @@ from typing import Any
 
 from skysieve.api.inspect import is_fits_file
 from skysieve.core.errors import InputError, refuse_above, require_file, suggest
-from skysieve.maps.files.runfile import is_run_file, read_run
+from skysieve.maps.inputs.runfile import is_run_file, read_run
 from skysieve.stars.inputs.tables import open_text
 
 MAX_LINES = 100_000

@@ -7,15 +7,15 @@ from typing import Literal
 from skysieve.core.errors import InputError
 from skysieve.core.fitsfile import open_fits
 from skysieve.core.summary import estimate_words, read_summary
-from skysieve.maps.describe import Description, describe_maps, starter_run
-from skysieve.maps.files.runfile import is_run_file
+from skysieve.maps.inputs.describe import InputReport, describe_maps, starter_run
+from skysieve.maps.inputs.runfile import is_run_file
 from skysieve.stars.inputs.describe import describe_catalog, describe_cube
 
 FITS_SUFFIXES = {".fits", ".fit", ".fts", ".fz"}
 MOST_STOKES_PLANES = 3
 
 
-def describe(paths: Sequence[Path]) -> Description:
+def describe(paths: Sequence[Path]) -> InputReport:
     """Maps are described together, as one run. A catalogue is matched to the first cube."""
     kinds = {path: kind_of(path) for path in paths}
     cube = next((path for path, kind in kinds.items() if kind == "cube"), None)
@@ -28,8 +28,8 @@ def describe(paths: Sequence[Path]) -> Description:
         elif kind == "catalogue":
             sections[str(path)] = describe_catalog(path, cube)
     maps = [path for path, kind in kinds.items() if kind == "maps"]
-    of_maps = describe_maps(maps) if maps else Description({}, [])
-    return Description(sections | of_maps.sections, of_maps.problems)
+    of_maps = describe_maps(maps) if maps else InputReport({}, [])
+    return InputReport(sections | of_maps.sections, of_maps.problems)
 
 
 def write_starter(paths: Sequence[Path], target: Path) -> None:

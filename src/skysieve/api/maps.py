@@ -11,16 +11,16 @@ from skysieve.core.errors import InputError, suggest
 from skysieve.core.journal import Journal
 from skysieve.core.summary import estimate_words, read_summary
 from skysieve.maps import apply
-from skysieve.maps.components import ComponentLike
-from skysieve.maps.inputs import load_inputs, load_observation
-from skysieve.maps.pipeline import separate
-from skysieve.maps.result import (
+from skysieve.maps.inputs.load import load_inputs, load_observation
+from skysieve.maps.model.components import ComponentLike
+from skysieve.maps.outputs.result import (
     KIND,
     ComponentMaps,
     Separation,
     write_component_maps,
     write_separation,
 )
+from skysieve.maps.pipeline import separate
 from skysieve.report.page import Page
 
 

@@ -20,7 +20,7 @@ def read_result(path: str | Path) -> StarResult | AppliedMaps:
 
         return StarResult(**vars(read_spectra(folder)))
     from skysieve.api.maps import AppliedMaps, MapResult
-    from skysieve.maps.result import read_component_maps, read_separation
+    from skysieve.maps.outputs.result import read_component_maps, read_separation
 
     if kind == "maps":
         return MapResult(**vars(read_separation(folder)))

@@ -10,14 +10,14 @@ from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal
 from skysieve.core.summary import make_summary
-from skysieve.maps.channels import ChannelMap, Observation
-from skysieve.maps.files.regrid import grid_words
+from skysieve.maps.data.channels import ChannelMap, Observation
+from skysieve.maps.data.stack import regrid, restack
 from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.filtering.reconstruct import reconstruct
+from skysieve.maps.outputs.previews import Preview
+from skysieve.maps.outputs.result import APPLIED_KIND, ComponentMaps, Separation, read_stored
+from skysieve.maps.pixels.frames import grid_words
 from skysieve.maps.pixels.geometry import Flat, Grid
-from skysieve.maps.previews import Preview
-from skysieve.maps.result import APPLIED_KIND, ComponentMaps, Separation, read_stored
-from skysieve.maps.stack import regrid, restack
 from skysieve.maps.varying.flatten import flatten
 
 FREQUENCY_TOLERANCE = 0.01
@@ -74,7 +74,7 @@ UNSOLVED = "The Wiener solution did not converge. Set wiener to harmonic, or mas
 
 
 def by_component(filters: Sequence[Filters], maps: Sequence[Array | None]) -> dict[str, Array]:
-    """Each component's [stokes, pixel] on the sky, from each part's [component, stokes, pixel]."""
+    """Each component's [stokes, pixel] on the sky, from each group's [component, stokes, pixel]."""
     planes: dict[str, list[Array]] = {}
     for own, values in zip(filters, maps, strict=True):
         for name, plane in zip(own.components, own.layout.crop(np.asarray(values)), strict=True):

@@ -6,8 +6,8 @@ import numpy as np
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.core.errors import InputError
-from skysieve.maps.lagged.algebra import SourceFit
-from skysieve.maps.model import SkyModel
+from skysieve.maps.model.mixing import SkyModel
+from skysieve.maps.model.source_fit import SourceFit
 
 RANK_TOLERANCE = 1e-7
 """Well above the error of the model's finite differences, and far below any usable signal."""

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from skysieve.core.arrays import Array
 from skysieve.maps.experiment import published
-from skysieve.maps.experiment.cases import METHODS, REFERENCE, Case
-from skysieve.maps.experiment.run import Experiment
+from skysieve.maps.experiment.cases import METHODS, REFERENCE, NoiseCase
+from skysieve.maps.experiment.run import MapExperiment
 from skysieve.maps.experiment.tables import INDEX_SIGNS
 from skysieve.report.map_figures import cost_figure
 from skysieve.report.page import Listing, Plot
@@ -46,11 +46,11 @@ _TABLES = {
 }
 
 
-def listings(experiment: Experiment) -> list[Listing]:
+def listings(experiment: MapExperiment) -> list[Listing]:
     return [Listing.of_table(t, experiment.tables[k], text) for k, (t, text) in _TABLES.items()]
 
 
-def plots(experiment: Experiment) -> list[Plot]:
+def plots(experiment: MapExperiment) -> list[Plot]:
     even, uneven = experiment.cases["even"], experiment.cases["uneven"]
     figures: tuple[tuple[str, str, str, Callable[[Any], Figure], object], ...] = (
         ("sources", "The sources", "A simulated 15 degrees of the Galactic plane.", _sources, even),
@@ -83,30 +83,30 @@ def plots(experiment: Experiment) -> list[Plot]:
     return [*found, Plot("draws", "The fitted indices", caption, partial(_draws, experiment))]
 
 
-def _components(case: Case, maps: Array | list[Array], suffix: str = "") -> list[Panel]:
+def _components(case: NoiseCase, maps: Array | list[Array], suffix: str = "") -> list[Panel]:
     return [
         Panel(entry.name + suffix, values, entry.unit, entry.name == "cmb")
         for entry, values in zip(case.sky.model.components, maps, strict=True)
     ]
 
 
-def _sources(case: Case) -> Figure:
+def _sources(case: NoiseCase) -> Figure:
     return panel_figure(case.sky.grid, _components(case, case.sky.sources[0]))
 
 
-def _data(case: Case) -> Figure:
+def _data(case: NoiseCase) -> Figure:
     panels = [Panel(c.name, c.values[0], "uK_RJ", False) for c in case.observation.channels]
     return panel_figure(case.sky.grid, panels[::-1])
 
 
-def _wiener(case: Case) -> Figure:
+def _wiener(case: NoiseCase) -> Figure:
     panels = []
     for method, result in case.results.items():
         panels += _components(case, [own[0] for own in result.wiener.values()], f", {method}")
     return panel_figure(case.sky.grid, panels)
 
 
-def _noise(case: Case) -> Figure:
+def _noise(case: NoiseCase) -> Figure:
     rms = case.sky.rms[REFERENCE] * case.sky.pattern
     panels = [Panel("rms at 100 GHz", rms, "uK_RJ", False)]
     for method, result in case.results.items():
@@ -115,7 +115,7 @@ def _noise(case: Case) -> Figure:
     return panel_figure(case.sky.grid, panels)
 
 
-def _densities(case: Case) -> Figure:
+def _densities(case: NoiseCase) -> Figure:
     figure, axes = new_figure(1, 3)
     for place, (axis, entry) in enumerate(zip(axes, case.sky.model.components, strict=True)):
         density = case.results["lagged"].densities[entry.name]
@@ -129,7 +129,7 @@ def _densities(case: Case) -> Figure:
     return figure
 
 
-def _spectra(experiment: Experiment) -> Figure:
+def _spectra(experiment: MapExperiment) -> Figure:
     figure, (raw, *corrected) = new_figure(2, 2, sharex=True, sharey=True)
     even = experiment.cases["even"]
     table = even.results["lagged"].power.table
@@ -153,7 +153,7 @@ def _spectra(experiment: Experiment) -> Figure:
     return figure
 
 
-def _bandpowers(axis: Axes, case: Case) -> None:
+def _bandpowers(axis: Axes, case: NoiseCase) -> None:
     for nudge, (method, result) in zip((-6, 6), case.results.items(), strict=True):
         table = result.power.table
         ell = np.asarray(table["ell"])
@@ -168,7 +168,7 @@ def _scaled(ell: Array, spectrum: Array) -> Array:
     return np.asarray(ell * (ell + 1) / (2 * np.pi) * np.asarray(spectrum))
 
 
-def _draws(experiment: Experiment) -> Figure:
+def _draws(experiment: MapExperiment) -> Figure:
     figure, axes = new_figure(1, 3, height=3.4)
     signs = np.array(list(INDEX_SIGNS.values()))
     for axis, name in zip(axes, ("even", "uneven", "faint"), strict=True):

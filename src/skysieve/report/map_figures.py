@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from skysieve.core.arrays import Array
-from skysieve.maps.result import Separation
+from skysieve.maps.outputs.result import Separation
 from skysieve.report.style import COLOURS, GREY, SIGNED, literal, new_figure
 
 MOST_CONTOURS = 5

@@ -5,8 +5,8 @@ from functools import partial
 
 from skysieve.core.arrays import Array
 from skysieve.core.summary import estimate_words
+from skysieve.maps.outputs.result import ComponentMaps, Separation
 from skysieve.maps.pixels.geometry import Grid
-from skysieve.maps.result import ComponentMaps, Separation
 from skysieve.report import map_figures
 from skysieve.report.page import Listing, Page, Plot
 from skysieve.report.sky_panels import Panel, panel_figure, projection_words

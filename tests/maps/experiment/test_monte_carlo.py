@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from skysieve.core.errors import InputError
-from skysieve.maps.channels import Beam
+from skysieve.maps.data.channels import Beam
 from skysieve.maps.experiment.cases import cramer_rao_bound, noise_free
 from skysieve.maps.experiment.monte_carlo import Draws, monte_carlo, with_noise
 from skysieve.maps.simulate.settings import SkySimulation

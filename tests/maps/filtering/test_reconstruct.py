@@ -5,8 +5,8 @@ import pytest
 from map_scenes import changed, height, miss, pulls, rms, run, sky, true_map, without
 
 from skysieve.core.journal import Journal
-from skysieve.maps.analysis import analyse
-from skysieve.maps.channels import Beam
+from skysieve.maps.analysis.groups import analyse
+from skysieve.maps.data.channels import Beam
 from skysieve.maps.filtering.wiener import solve_wiener
 from skysieve.maps.settings import MapSettings
 from skysieve.maps.simulate.sky import smooth

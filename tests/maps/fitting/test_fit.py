@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from map_scenes import changed, height, miss, pulls, rms, run, sky, without
 
-from skysieve.maps.analysis import fit_indices
-from skysieve.maps.channels import Beam
-from skysieve.maps.components import component
-from skysieve.maps.model import make_model
+from skysieve.maps.analysis.groups import fit_indices
+from skysieve.maps.data.channels import Beam
+from skysieve.maps.model.components import component
+from skysieve.maps.model.mixing import make_model
 from skysieve.maps.settings import MapSettings
 from skysieve.maps.simulate.sky import smooth
 
@@ -63,12 +63,12 @@ def test_errors_stay_honest(case):
 def test_large_scales_alone_give_nearly_the_whole_fit(monkeypatch):
     simulated = sky("planck", nside=64)
     whole = fit_indices(simulated.observe(), simulated.model)
-    monkeypatch.setattr("skysieve.maps.fitting.estimation.FIRST_LMAX", 60)
-    monkeypatch.setattr("skysieve.maps.fitting.estimation.LAST_OCTAVE", 0.5)
+    monkeypatch.setattr("skysieve.maps.analysis.estimation.FIRST_LMAX", 60)
+    monkeypatch.setattr("skysieve.maps.analysis.estimation.LAST_OCTAVE", 0.5)
     large = fit_indices(simulated.observe(), simulated.model)
     assert np.all((whole.errors < large.errors) & (large.errors < 1.1 * whole.errors))
     assert np.all(np.abs(large.theta - whole.theta) < whole.errors)
-    monkeypatch.setattr("skysieve.maps.fitting.estimation.LAST_OCTAVE", 1e-6)
+    monkeypatch.setattr("skysieve.maps.analysis.estimation.LAST_OCTAVE", 1e-6)
     np.testing.assert_array_equal(
         fit_indices(simulated.observe(), simulated.model).theta, whole.theta
     )

@@ -6,12 +6,12 @@ from map_scenes import height, sky
 from scipy.optimize import minimize
 
 from skysieve.core.journal import Journal
+from skysieve.maps.data.covariance import measure, with_rest
+from skysieve.maps.data.prepare import prepare
+from skysieve.maps.data.weighting import make_weighting
 from skysieve.maps.filtering.sources import binned_sources
-from skysieve.maps.fitting.covariance import make_weighting, measure
 from skysieve.maps.fitting.likelihood import Profile
 from skysieve.maps.fitting.minimise import minimise
-from skysieve.maps.fitting.rest import with_rest
-from skysieve.maps.prepare import prepare
 from skysieve.maps.settings import MapSettings
 
 

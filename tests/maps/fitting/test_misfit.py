@@ -12,8 +12,8 @@ from map_scenes import changed, height, miss, rms, run, sky
 import skysieve
 from skysieve.core.journal import Journal
 from skysieve.maps.apply import apply_filters
-from skysieve.maps.channels import Beam
-from skysieve.maps.model import make_model
+from skysieve.maps.data.channels import Beam
+from skysieve.maps.model.mixing import make_model
 from skysieve.maps.simulate.sky import smooth
 
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from skysieve.maps.components import component
 from skysieve.maps.lagged import algebra
 from skysieve.maps.lagged.minimise import minimise_alternating, minimise_fast
-from skysieve.maps.model import make_model
+from skysieve.maps.model.components import component
+from skysieve.maps.model.mixing import make_model
 
 DUST = component("dust").fix(temperature=18)
 MODEL = make_model(["cmb", "synchrotron", DUST], [100, 70, 44, 30])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from skysieve.maps.channels import Beam
+from skysieve.maps.data.channels import Beam
 from skysieve.maps.lagged.covariances import lagged_covariances
 from skysieve.maps.lagged.estimator import Noise, fit_covariances, mean_noise_variance
 from skysieve.maps.simulate.settings import SkySimulation

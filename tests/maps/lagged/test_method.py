@@ -6,10 +6,10 @@ import pytest
 from scipy.optimize import least_squares
 
 from skysieve.core.errors import InputError
-from skysieve.maps.analysis import fit_indices
-from skysieve.maps.components import component
+from skysieve.maps.analysis.groups import fit_indices
 from skysieve.maps.lagged.separation import separate_pseudoinverse
-from skysieve.maps.model import make_model
+from skysieve.maps.model.components import component
+from skysieve.maps.model.mixing import make_model
 from skysieve.maps.pipeline import separate
 from skysieve.maps.settings import MapSettings
 from skysieve.maps.simulate.fields import power_law_field

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from skysieve.core.errors import InputError
-from skysieve.maps.channels import Beam
+from skysieve.maps.data.channels import Beam
 from skysieve.maps.lagged.covariances import lagged_covariances
 from skysieve.maps.lagged.separation import (
     pseudoinverse,

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from skysieve.core.errors import InputError
-from skysieve.maps.channels import Beam
+from skysieve.maps.data.channels import Beam
+from skysieve.maps.outputs.power import read_power, write_power
 from skysieve.maps.pixels.geometry import Flat, Sphere
-from skysieve.maps.power.files import read_power, write_power
 from skysieve.maps.power.spectra import Estimates, power_spectra
 from skysieve.maps.power.window import make_window
 from skysieve.maps.simulate.fields import white_modes

@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from skysieve.core.arrays import Array
-from skysieve.maps.channels import Observation
+from skysieve.maps.data.channels import Observation
 from skysieve.maps.experiment import published
 from skysieve.maps.experiment.monte_carlo import Draws, with_noise
 from skysieve.maps.lagged.covariances import Lags, lagged_covariances
 from skysieve.maps.lagged.estimator import Noise, signal_covariances
+from skysieve.maps.outputs.result import Separation
 from skysieve.maps.pipeline import separate
 from skysieve.maps.pixels.linear import unmix
-from skysieve.maps.result import Separation
 from skysieve.maps.settings import MapSettings
 from skysieve.maps.simulate.settings import SkySimulation
 from skysieve.maps.simulate.sky import SimulatedSky, simulate_sky
@@ -28,7 +28,7 @@ REFERENCE = -1
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class NoiseCase:
     """One sky at one level of noise, which is that at 100 GHz over the rms of the CMB.
 
     `draws` holds each method's Monte Carlo. The other attributes are of its first draw.

@@ -9,10 +9,10 @@ import numpy as np
 from skysieve.core.arrays import Array, Flags
 from skysieve.core.errors import InputError, refuse_above
 from skysieve.core.workers import map_tasks
-from skysieve.maps.analysis import fit_indices
-from skysieve.maps.channels import ChannelMap, Observation
+from skysieve.maps.analysis.groups import fit_indices
+from skysieve.maps.data.channels import ChannelMap, Observation
 from skysieve.maps.lagged.algebra import quality_matrix
-from skysieve.maps.model import SkyModel
+from skysieve.maps.model.mixing import SkyModel
 from skysieve.maps.settings import MapSettings
 from skysieve.maps.simulate.sky import smooth
 

@@ -8,7 +8,7 @@ import numpy as np
 from skysieve.core.arrays import Array
 from skysieve.core.journal import Journal
 from skysieve.maps.experiment import published
-from skysieve.maps.experiment.cases import METHODS, Case, noise_free, simulate_at
+from skysieve.maps.experiment.cases import METHODS, NoiseCase, noise_free, simulate_at
 from skysieve.maps.experiment.monte_carlo import monte_carlo
 from skysieve.maps.experiment.tables import make_tables
 from skysieve.maps.lagged.algebra import source_covariances
@@ -25,14 +25,14 @@ SPECTRUM_LAGS = np.arange(48)
 
 
 @dataclass(frozen=True, eq=False)
-class Experiment:
+class MapExperiment:
     """
     cases      "even", "uneven" and "faint" at the paper's noise, then "even" at other levels.
     histories  by minimiser: the norm in eq. 14 at each iteration, for "even".
     spectrum   [2, point]: multipoles, and the CMB's C_l from its fitted covariances, for "even".
     """
 
-    cases: dict[str, Case]
+    cases: dict[str, NoiseCase]
     histories: dict[str, Array]
     spectrum: Array
     tables: dict[str, Any]
@@ -47,7 +47,7 @@ def run_experiment(
     draws: int = 500,
     pixels: int = 256,
     iterations: int = PAPER_ITERATIONS,
-) -> Experiment:
+) -> MapExperiment:
     """`pixels` is the side of the patch, and `iterations` are those of the paper's minimiser."""
     even = SkySimulation("patch", seed, pixels=pixels)
     fewer = max(round(OTHER_DRAWS * draws), 2)
@@ -74,7 +74,7 @@ def run_experiment(
                 jobs=jobs,
                 scheduler=scheduler,
             )
-            cases[name] = Case(name, noise, sky, dict(zip(METHODS, found, strict=True)))
+            cases[name] = NoiseCase(name, noise, sky, dict(zip(METHODS, found, strict=True)))
             for method, own in cases[name].draws.items():
                 if failed := np.count_nonzero(~own.trusted):
                     journal.warn(
@@ -85,10 +85,10 @@ def run_experiment(
     with journal.stage("minimisers"):
         histories = _histories(cases["even"], iterations)
     with journal.stage("maps and spectra"):
-        return Experiment(cases, histories, _spectrum(cases["even"]), make_tables(cases))
+        return MapExperiment(cases, histories, _spectrum(cases["even"]), make_tables(cases))
 
 
-def _histories(case: Case, iterations: int) -> dict[str, Array]:
+def _histories(case: NoiseCase, iterations: int) -> dict[str, Array]:
     model = case.sky.model
     problem = (model, case.signal_covariances(case.true_covariances.lags), free_pairs(model))
     found = {
@@ -99,7 +99,7 @@ def _histories(case: Case, iterations: int) -> dict[str, Array]:
     return {name: minimum.history for name, minimum in found.items()}
 
 
-def _spectrum(case: Case) -> Array:
+def _spectrum(case: NoiseCase) -> Array:
     grid = case.sky.grid
     lags = lagged_covariances(grid, case.maps[:1], SPECTRUM_LAGS[: grid.shape[0] // 2]).lags
     sources = source_covariances(case.mixing("lagged"), case.signal_covariances(lags))

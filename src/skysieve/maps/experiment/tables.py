@@ -7,7 +7,7 @@ import numpy as np
 from astropy.table import Table
 
 from skysieve.maps.experiment import published
-from skysieve.maps.experiment.cases import METHODS, REFERENCE, Case, cramer_rao_bound
+from skysieve.maps.experiment.cases import METHODS, REFERENCE, NoiseCase, cramer_rao_bound
 from skysieve.maps.lagged.algebra import (
     correlation_coefficients,
     covariance_errors,
@@ -20,7 +20,7 @@ INDEX_SIGNS = {"n_s": -1, "m": 1}
 SPECTRUM_RANGES = ((2, 1000), (1000, 1500), (1500, published.HIGHEST_MULTIPOLE))
 
 
-def make_tables(cases: Mapping[str, Case]) -> dict[str, Any]:
+def make_tables(cases: Mapping[str, NoiseCase]) -> dict[str, Any]:
     shown = [cases[name] for name in ("even", "uneven", "faint")]
     parts: dict[str, Iterable[Rows]] = {
         "paper": map(_beside_paper, shown[:2]),
@@ -32,7 +32,7 @@ def make_tables(cases: Mapping[str, Case]) -> dict[str, Any]:
     return {name: Table([row for rows in own for row in rows]) for name, own in parts.items()}
 
 
-def _beside_paper(case: Case) -> Rows:
+def _beside_paper(case: NoiseCase) -> Rows:
     """The paper gives one draw of the noise, so these are for one too, but for the median."""
     name, sky, true = case.name, case.sky, case.true_covariances
 
@@ -57,7 +57,7 @@ def _beside_paper(case: Case) -> Rows:
         )
 
 
-def _monte_carlo(case: Case) -> Rows:
+def _monte_carlo(case: NoiseCase) -> Rows:
     truth, bound = case.sky.theta, cramer_rao_bound(case.sky)
     for place, (index, sign) in enumerate(INDEX_SIGNS.items()):
         for method, draws in case.draws.items():
@@ -75,7 +75,7 @@ def _monte_carlo(case: Case) -> Rows:
             }
 
 
-def _map_errors(case: Case) -> Rows:
+def _map_errors(case: NoiseCase) -> Rows:
     for name, true in zip(case.sky.model.names, case.sky.sources[0], strict=True):
         errors = {
             k: np.std(own.wiener[name] - true) / true.std() for k, own in case.results.items()
@@ -83,7 +83,7 @@ def _map_errors(case: Case) -> Rows:
         yield {"case": case.name, "source": name, **errors}
 
 
-def _densities(case: Case) -> Rows:
+def _densities(case: NoiseCase) -> Rows:
     result = case.results["lagged"]
     for place, (name, density) in enumerate(result.densities.items()):
         source, true = case.sky.sources[0, place], case.true_density(place)
@@ -100,7 +100,7 @@ def _densities(case: Case) -> Rows:
         }
 
 
-def _spectra(case: Case) -> Rows:
+def _spectra(case: NoiseCase) -> Rows:
     for method, result in case.results.items():
         table, true = result.power.table, case.true_spectrum(method)
         miss, row = np.asarray(table["cmb"]) - true, {}

@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from skysieve.core.arrays import Array, Flags
-from skysieve.maps.channels import Beam
-from skysieve.maps.layout import NEGLIGIBLE_BEAM, Layout
-from skysieve.maps.pixels.linear import diagonal, transpose, unmix
+from skysieve.maps.data.channels import Beam
+from skysieve.maps.data.layout import NEGLIGIBLE_BEAM, Layout
+from skysieve.maps.data.projection import least_squares, live_noise
+from skysieve.maps.pixels.linear import diagonal, transpose
 
 NOISE_GROWTH = 10.0  # in power: the most that an output beam may raise the noise on small scales
 BEAM_GROWTH = 1.1
@@ -89,7 +90,7 @@ class Filters:
             noise = np.sum(unit**2 * self.layout.noise.T[:, None], axis=-1, keepdims=True)
             weights = unit * power / (power + noise + 1e-300)
         else:
-            matched = transpose(self.response) / _noise(self.layout, live)[:, None]
+            matched = transpose(self.response) / live_noise(self.layout, live)[:, None]
             # Sources differ in strength by many orders; in units of their rms they do not.
             rms = np.sqrt(power) + 1e-150
             projected = self.sources / rms @ matched
@@ -117,26 +118,6 @@ class Filters:
         return least_squares(self.layout, self.mixing, live, alike=self.pseudoinverse)
 
 
-def least_squares(
-    layout: Layout, mixing: Array, live: Flags | None = None, *, alike: bool = False
-) -> Array:
-    """[ell, component, channel], from the `live` channels, weighted by their noise or `alike`."""
-    noise = _noise(layout, live)
-    if alike:
-        noise = np.where(np.isfinite(noise), 1, noise)
-    if layout.same_beam and layout.white:
-        return np.repeat(unmix(mixing, noise[0])[None], len(noise), axis=0)
-    return unmix(layout.ratio.T[..., None] * mixing, noise)
-
-
-def unexplained(layout: Layout, mixing: Array) -> Array:
-    """[ell, channel, channel]: gives what the components leave, without offsets and dipoles."""
-    explained = layout.ratio.T[..., None] * mixing @ least_squares(layout, mixing)
-    projector = np.eye(len(mixing)) - explained
-    projector[:2] = 0
-    return np.asarray(projector)
-
-
 def output_gain(layout: Layout, fwhm: float | None, pixel_window: bool) -> Array:
     """[ell]: for a Gaussian beam of `fwhm` arcmin, or for the channels' common beam if None."""
     ell = np.arange(layout.lmax + 2)
@@ -159,8 +140,3 @@ def finest_beams(layout: Layout, weights: Array, pixel_window: bool) -> Array:
     gains = np.array([output_gain(layout, fwhm, pixel_window) for fwhm in trials])
     passes = np.all(noise * gains[..., None] ** 2 <= limit, axis=1)
     return np.asarray(trials[np.where(passes.any(0), passes.argmax(0), -1)])
-
-
-def _noise(layout: Layout, live: Flags | None) -> Array:
-    """[ell, channel]."""
-    return layout.noise.T if live is None else np.where(live, layout.noise.T, np.inf)

@@ -10,7 +10,7 @@ and no larger. The channels' gains are nuisance parameters, told from foreground
 import numpy as np
 
 from skysieve.core.arrays import Array
-from skysieve.maps.fitting.covariance import Binned
+from skysieve.maps.data.covariance import Binned
 from skysieve.maps.fitting.likelihood import Profile
 from skysieve.maps.pixels.linear import diagonal, invert_scaled, matrix_power, transpose
 

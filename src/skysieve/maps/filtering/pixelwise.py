@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from skysieve.core.arrays import Array
-from skysieve.maps.layout import Layout
+from skysieve.maps.data.layout import Layout
 from skysieve.maps.pixels.linear import invert, over_blocks, unmix
 
 WEAKEST = 1e-8  # of a channel's mean weight, in its holes: every pixel then has a solution

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from skysieve.core.arrays import Array, Flags
+from skysieve.maps.data.layout import Layout
+from skysieve.maps.data.stack import Stack, filter_maps, union
+from skysieve.maps.data.weighting import last_binned
 from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.filtering.pixelwise import patterns_differ, solve_pixels
 from skysieve.maps.filtering.wiener import solve_wiener
 from skysieve.maps.filtering.zones import measured_cmb
-from skysieve.maps.fitting.covariance import last_binned
-from skysieve.maps.layout import Layout
 from skysieve.maps.pixels.geometry import Flat
 from skysieve.maps.pixels.linear import mix_pixels
 from skysieve.maps.pixels.masks import grow
 from skysieve.maps.pixels.offsets import LowOrders
-from skysieve.maps.stack import Stack, filter_maps, union
 
 FAINTEST_SOLVED = 1e-3  # of the output beam: beyond it the mean noise serves the Wiener filter
 MOST_HOLE_KINDS = 16  # sets of missing channels that get filters of their own

@@ -5,9 +5,10 @@ from itertools import pairwise
 import numpy as np
 
 from skysieve.core.arrays import Array, Flags
-from skysieve.maps.fitting.covariance import Binned, last_binned
+from skysieve.maps.data.covariance import Binned, interpolate
+from skysieve.maps.data.layout import Layout
+from skysieve.maps.data.weighting import last_binned
 from skysieve.maps.fitting.likelihood import Profile
-from skysieve.maps.layout import Layout
 from skysieve.maps.pixels.linear import diagonal, matrix_power, transpose
 
 STEPS = 25
@@ -50,23 +51,6 @@ def binned_sources(binned: Binned, mixing: Array, correlated: Flags) -> Array:
             capped[now] = np.where(unsure[now], np.minimum(power[now], capped[before]), power[now])
     shrink = np.sqrt(capped / power)
     return np.asarray(covariance * shrink[:, :, None] * shrink[:, None])
-
-
-def interpolate(binned: Binned, values: Array, layout: Layout) -> Array:
-    """[field, ell, ...] from values[bin, ...]: linear in ln(ell), since steps would ring."""
-    ell, last = np.arange(layout.lmax + 2), last_binned(layout)
-    found = []
-    for field in np.unique(binned.field):
-        own = binned.field == field
-        rest = own & (binned.ell[:, 0] > last)
-        rows = values[own & ~rest]
-        place = np.interp(np.log1p(ell), np.log1p(binned.ell[own & ~rest, 1]), np.arange(len(rows)))
-        below = place.astype(int)
-        step = np.diff(rows, axis=0, append=rows[-1:])[below]
-        found.append(rows[below] + ((place - below) * step.T).T)
-        if rest.any():
-            found[-1][last + 1 :] = values[rest]
-    return np.array(found)
 
 
 def source_spectra(binned: Binned, covariance: Array, layout: Layout) -> Array:

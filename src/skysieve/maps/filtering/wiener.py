@@ -28,7 +28,7 @@ FILLED_WEIGHT = 0.03
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class WienerSolution:
     """coefficients [component, field, mode], at the sharpest beam."""
 
     coefficients: Array
@@ -42,7 +42,7 @@ def solve_wiener(
     coefficients: Array,
     lmax: int,
     tolerance: float = TOLERANCE,
-) -> Solution:
+) -> WienerSolution:
     """For values[channel][stokes, pixel], whose `coefficients` give the starting point."""
     layout, grid, modes = filters.layout, filters.layout.grid, filters.layout.grid.modes(lmax)
     rows = np.s_[: modes.lmax + 1]
@@ -100,7 +100,7 @@ def solve_wiener(
     change, steps, converged = conjugate_gradients(
         pull, -pull(start, values), dot, tolerance**2 * constrained
     )
-    return Solution(mix_modes(to_sources, start + change, modes), steps, converged)
+    return WienerSolution(mix_modes(to_sources, start + change, modes), steps, converged)
 
 
 def conjugate_gradients(

@@ -10,20 +10,14 @@ from dataclasses import replace
 import numpy as np
 
 from skysieve.core.arrays import Array
+from skysieve.maps.data.covariance import Binned, interpolate, measure
+from skysieve.maps.data.stack import Stack, filter_maps, union
+from skysieve.maps.data.weighting import make_weighting, matched_coefficients, tiers
 from skysieve.maps.filtering.filters import Filters, Measured
 from skysieve.maps.filtering.measured import least_variance_weights, model_weights
-from skysieve.maps.filtering.sources import interpolate
-from skysieve.maps.fitting.covariance import (
-    Binned,
-    make_weighting,
-    matched_coefficients,
-    measure,
-    tiers,
-)
 from skysieve.maps.fitting.goodness import Goodness
 from skysieve.maps.pixels.linear import mix_modes
 from skysieve.maps.pixels.masks import grow
-from skysieve.maps.stack import Stack, filter_maps, union
 
 WORTHWHILE = 5.0  # times the fall in variance that chance gives
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from skysieve.core.arrays import Array, Flags
-from skysieve.maps.fitting.covariance import Binned
+from skysieve.maps.data.covariance import Binned
 from skysieve.maps.fitting.goodness import Goodness, goodness_of_fit
 from skysieve.maps.fitting.likelihood import Profile
 from skysieve.maps.fitting.minimise import Minimum, minimise
 from skysieve.maps.fitting.noise import NoiseModel, simple_noise_models
-from skysieve.maps.lagged.blind import binned_starts
-from skysieve.maps.model import SkyModel
+from skysieve.maps.fitting.starts import binned_starts
+from skysieve.maps.model.mixing import SkyModel
 from skysieve.maps.pixels.linear import invert_scaled
 
 FAINT = 2.0  # an error of this many spreads: the parameter falls back on its prior

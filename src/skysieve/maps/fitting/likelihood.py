@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from skysieve.core.arrays import Array, Flags
-from skysieve.maps.fitting.covariance import Binned
+from skysieve.maps.data.covariance import Binned
 from skysieve.maps.pixels.linear import diagonal, transpose
 
 RANK_LIMIT = 1e-9  # singular values of A, with columns of unit length

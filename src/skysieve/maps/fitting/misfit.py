@@ -5,18 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from skysieve.core.arrays import Array
-from skysieve.maps.channels import Beam
-from skysieve.maps.files.regrid import nearest
-from skysieve.maps.filtering.filters import least_squares, unexplained
-from skysieve.maps.filtering.sources import interpolate
-from skysieve.maps.fitting.covariance import Binned
+from skysieve.maps.data.channels import Beam
+from skysieve.maps.data.covariance import Binned, interpolate
+from skysieve.maps.data.projection import least_squares, unexplained
+from skysieve.maps.data.stack import Stack
 from skysieve.maps.fitting.fit import Fit
 from skysieve.maps.fitting.goodness import Goodness
 from skysieve.maps.fitting.likelihood import Profile
+from skysieve.maps.pixels.frames import nearest
 from skysieve.maps.pixels.geometry import Grid, Sphere
 from skysieve.maps.pixels.linear import diagonal, faded, invert_scaled, mix_modes, transpose
 from skysieve.maps.pixels.masks import pixel_side
-from skysieve.maps.stack import Stack
 
 NSIDE = 128  # at most: a misfit is on large scales
 SMOOTHING = 8  # pixels: the FWHM over which the residuals' power is averaged

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from skysieve.core.arrays import Array
-from skysieve.maps.fitting.covariance import Binned
+from skysieve.maps.data.covariance import Binned
 from skysieve.maps.pixels.linear import diagonal
 
 KNOTS = 10

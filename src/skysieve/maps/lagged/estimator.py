@@ -6,10 +6,11 @@ import numpy as np
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.maps.lagged import uncertainty
-from skysieve.maps.lagged.algebra import SourceFit, correlation_coefficients
+from skysieve.maps.lagged.algebra import correlation_coefficients
 from skysieve.maps.lagged.covariances import Lags
 from skysieve.maps.lagged.minimise import minimise_alternating, minimise_fast
-from skysieve.maps.model import SkyModel
+from skysieve.maps.model.mixing import SkyModel
+from skysieve.maps.model.source_fit import SourceFit
 from skysieve.maps.pixels.geometry import Grid
 
 

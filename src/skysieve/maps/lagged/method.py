@@ -8,9 +8,9 @@ import numpy as np
 from skysieve.core.arrays import Array, Flags
 from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal
+from skysieve.maps.data.stack import Stack
 from skysieve.maps.fitting.fit import FAINT, FAINT_AT_BOUND, Fit
 from skysieve.maps.identifiability import check_identifiable, count_unknowns
-from skysieve.maps.lagged.algebra import SourceFit
 from skysieve.maps.lagged.covariances import Lags, measure_lags
 from skysieve.maps.lagged.estimator import (
     LaggedFit,
@@ -20,9 +20,9 @@ from skysieve.maps.lagged.estimator import (
     signal_covariances,
 )
 from skysieve.maps.lagged.uncertainty import response_kernel
-from skysieve.maps.model import SkyModel
+from skysieve.maps.model.mixing import SkyModel
+from skysieve.maps.model.source_fit import SourceFit
 from skysieve.maps.settings import MapSettings
-from skysieve.maps.stack import Stack
 
 
 def fit_lagged(stack: Stack, model: SkyModel, settings: MapSettings, journal: Journal) -> Fit:

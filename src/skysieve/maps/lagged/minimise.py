@@ -7,9 +7,9 @@ import numpy as np
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.maps.fitting.minimise import minimise
-from skysieve.maps.lagged.algebra import SourceFit
-from skysieve.maps.lagged.blind import blind_starts
-from skysieve.maps.model import SkyModel
+from skysieve.maps.fitting.starts import blind_starts
+from skysieve.maps.model.mixing import SkyModel
+from skysieve.maps.model.source_fit import SourceFit
 
 SHARPNESS = 1e5
 """The solver sees this times the logarithm of the cost, so its tolerance holds in any unit."""
@@ -20,7 +20,7 @@ SWEEPS_A_MOVE = 10
 
 
 @dataclass(frozen=True)
-class Minimum:
+class LaggedMinimum:
     """theta [parameter], sources [lag, component, component], and eq. 14's norm at each step."""
 
     theta: Array
@@ -31,7 +31,7 @@ class Minimum:
 
 def minimise_fast(
     model: SkyModel, covariances: Array, correlated: Flags, start: Array | None = None
-) -> Minimum:
+) -> LaggedMinimum:
     """Gauss-Newton steps in theta, with Cs eliminated, by the default estimator's solver."""
     theta = _best_start(model, covariances, correlated) if start is None else start
     history: list[float] = []
@@ -53,7 +53,7 @@ def minimise_fast(
         found = minimise(evaluate, theta, model.bounds, np.array([p.spread for p in model.free]))
         theta, converged = found.point, found.converged
     fit = SourceFit(model.mixing(theta), covariances, correlated)
-    return Minimum(theta, fit.sources, np.array(history or [fit.cost]), converged)
+    return LaggedMinimum(theta, fit.sources, np.array(history or [fit.cost]), converged)
 
 
 def minimise_alternating(
@@ -64,7 +64,7 @@ def minimise_alternating(
     *,
     iterations: int = PAPER_ITERATIONS,
     extrapolate: bool = True,
-) -> Minimum:
+) -> LaggedMinimum:
     """The paper's: each parameter in turn with Cs fixed, then Cs exactly with A fixed.
 
     Where foregrounds are bright, a sweep can cover as little as 1e-5 of the distance left. So every
@@ -86,7 +86,7 @@ def minimise_alternating(
             enough = TOLERANCE * (fit.cost + _rounding(covariances))
             converged = _removable(model, theta, fit) <= enough
         history.append(fit.cost)
-    return Minimum(theta, fit.sources, np.array(history), converged)
+    return LaggedMinimum(theta, fit.sources, np.array(history), converged)
 
 
 def _best_start(model: SkyModel, covariances: Array, correlated: Flags) -> Array:

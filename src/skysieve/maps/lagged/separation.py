@@ -6,7 +6,7 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
-from skysieve.maps.fitting.covariance import bin_edges
+from skysieve.maps.data.covariance import bin_edges
 from skysieve.maps.lagged.estimator import mean_noise_variance
 from skysieve.maps.pixels import legendre
 from skysieve.maps.pixels.geometry import Flat, Grid

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from skysieve.core.arrays import Array
-from skysieve.maps.files.ecsv import Columns
 from skysieve.maps.power.bands import FAINTEST_BEAM, cross_spectra
 from skysieve.maps.power.component import Bands, ComponentSpectra
+from skysieve.maps.power.ecsv import Columns
 from skysieve.maps.power.window import Window
 
 FIELDS = {"I": "T", "QU": "EB", "IQU": "TEB"}

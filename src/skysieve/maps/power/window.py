@@ -8,11 +8,11 @@ import numpy as np
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.core.errors import InputError
+from skysieve.maps.pixels.coupling import Coupling
 from skysieve.maps.pixels.geometry import Flat, Grid
 from skysieve.maps.pixels.masks import apodise
 from skysieve.maps.pixels.offsets import LowOrders
 from skysieve.maps.power import pure
-from skysieve.maps.power.coupling import Coupling
 from skysieve.maps.power.edges import band_edges
 
 TAPER_SHARE = {False: 0.25, True: 0.6}

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from skysieve.maps.files.runfile import toml_lines
-from skysieve.maps.files.write import write_map
+from skysieve.maps.inputs.runfile import toml_lines
+from skysieve.maps.outputs.write import write_map
 from skysieve.maps.simulate.sky import SimulatedSky
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from skysieve.maps.files.instruments import INSTRUMENTS
+from skysieve.maps.inputs.instruments import INSTRUMENTS
 
 _PLANCK = [channel for name, channel in INSTRUMENTS.items() if name.startswith("planck")]
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from skysieve.core.arrays import Array
-from skysieve.maps.channels import Beam, ChannelMap, Observation
-from skysieve.maps.components import component
-from skysieve.maps.files.resample import patch_grid
-from skysieve.maps.files.source import slices
-from skysieve.maps.model import SkyModel, make_model
+from skysieve.maps.data.channels import Beam, ChannelMap, Observation
+from skysieve.maps.inputs.resample import patch_grid
+from skysieve.maps.model.components import component
+from skysieve.maps.model.mixing import SkyModel, make_model
 from skysieve.maps.pixels.geometry import Grid, Sphere
+from skysieve.maps.pixels.linear import slices
 from skysieve.maps.simulate import fields
 from skysieve.maps.simulate.presets import RECIPES, Recipe
 from skysieve.maps.simulate.settings import SkySimulation

@@ -7,8 +7,8 @@ import ducc0
 import numpy as np
 
 from skysieve.core.arrays import Array
-from skysieve.maps.channels import FWHM_PER_SIGMA, Beam
-from skysieve.maps.files.regrid import nearest
+from skysieve.maps.data.channels import FWHM_PER_SIGMA, Beam
+from skysieve.maps.pixels.frames import nearest
 from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
 from skysieve.maps.pixels.masks import pixel_side
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from skysieve.core.arrays import Array
+from skysieve.maps.data.stack import Stack
 from skysieve.maps.fitting.fit import Fit
 from skysieve.maps.pixels.linear import unmix
-from skysieve.maps.stack import Stack
 from skysieve.maps.varying import shared
 from skysieve.maps.varying.cells import choose_cells, patch_side
 from skysieve.maps.varying.scores import Linearised, average_channels, linearise

@@ -11,11 +11,11 @@ from itertools import product
 import numpy as np
 
 from skysieve.core.arrays import Array
+from skysieve.maps.data.layout import Layout
+from skysieve.maps.data.stack import Stack, filter_maps, make_stack
 from skysieve.maps.filtering.filters import Filters
-from skysieve.maps.layout import Layout
-from skysieve.maps.model import SkyModel
+from skysieve.maps.model.mixing import SkyModel
 from skysieve.maps.pixels.linear import diagonal, invert, over_blocks
-from skysieve.maps.stack import Stack, filter_maps, make_stack
 from skysieve.maps.varying.cells import cells_of
 from skysieve.maps.varying.fit import IndexFit
 

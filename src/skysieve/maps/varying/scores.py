@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from skysieve.core.arrays import Array, Flags
-from skysieve.maps.model import SkyModel
+from skysieve.maps.data.stack import Stack, find_low_orders
+from skysieve.maps.model.mixing import SkyModel
 from skysieve.maps.pixels.linear import invert
 from skysieve.maps.pixels.masks import pixel_side
-from skysieve.maps.stack import Stack, find_low_orders
 from skysieve.maps.varying.cells import Cells
 
 SMALL_SCALE = 3.0  # cells

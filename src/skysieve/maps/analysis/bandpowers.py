@@ -1,0 +1,164 @@
+"""Hands the separated groups to the power-spectrum estimator."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from skysieve.core.arrays import Array
+from skysieve.maps.analysis.groups import Analysis
+from skysieve.maps.data.stack import regrid, restack, union
+from skysieve.maps.filtering.reconstruct import Maps, reconstruct
+from skysieve.maps.filtering.uncertainty import leakage
+from skysieve.maps.pixels.linear import diagonal, mix_modes, transpose
+from skysieve.maps.pixels.offsets import LowOrders
+from skysieve.maps.power.spectra import Estimates, Power, power_spectra
+from skysieve.maps.power.window import Window, make_window
+from skysieve.maps.settings import MapSettings
+
+
+def component_power(
+    groups: Sequence[Analysis], maps: Sequence[Maps], settings: MapSettings
+) -> Power:
+    """Spectra over the region of the fit: those of the splits' cross, if every channel has them."""
+    layouts = [group.filters.layout for group in groups]
+    excluded = union([None if own.region is None else own.crop(~own.region) for own in layouts])
+    window = make_window(
+        layouts[0].sky,
+        None if excluded is None else ~excluded,
+        apodisation=settings.apodisation,
+        lmax=settings.lmax,
+        bins=settings.bins,
+        purify=settings.purify,
+        polarised=any(layout.spin for layout in layouts),
+        periodic=not any(layout.padded for layout in layouts),
+    )
+    estimates = _describe(groups, maps, window)
+    reach = min(layout.lmax for layout in layouts)
+
+    def with_maps(sets: Sequence[Maps]) -> Estimates:
+        return replace(
+            estimates, maps=_join(groups, list(map(_planes, groups, sets, strict=True)), 1)
+        )
+
+    if all(channel.splits for group in groups for channel in group.observation.channels):
+        first, second = (with_maps([_split(group, half) for group in groups]) for half in (0, 1))
+        estimates = replace(estimates, splits=(first, second))
+    elif window.needs_maps or any(own.pixelwise for own in maps) or window.lmax > reach:
+        estimates = with_maps(maps)
+    else:
+        coefficients = [_coefficients(group, window) for group in groups]
+        estimates = replace(estimates, coefficients=_join(groups, coefficients, 1))
+    power = power_spectra(window, estimates)
+    for name in set(estimates.names) - set(groups[-1].filters.components):
+        _drop_polarisation(power, name)
+    return power
+
+
+def _describe(groups: Sequence[Analysis], maps: Sequence[Maps], window: Window) -> Estimates:
+    """All but the maps themselves."""
+    ell, beams, noises, misfits, leaks = np.arange(window.lmax + 1), [], [], [], []
+    before, total = 0, sum(len(group.fit.theta) for group in groups)
+    for group, own in zip(groups, maps, strict=True):
+        filters, noise = group.filters, _noise(group, own, window)
+        # The last row of a layout stands for all smaller scales.
+        rows = np.minimum(ell, filters.layout.lmax + 1)
+        beams.append(np.repeat(filters.beams[None, :, rows], len(noise), axis=0))
+        misfits.append((np.maximum(group.excess - 1, 0) * diagonal(noise))[:, rows])
+        if filters.measured is not None:
+            cmb = filters.cmb
+            noise[..., cmb, cmb] += filters.measured.foregrounds * filters.gain[cmb] ** 2
+        noises.append(noise[:, rows])
+        leak = leakage(filters, group.fit)[:, :, rows].swapaxes(0, 1)
+        after = total - before - leak.shape[1]  # each group has its own parameters
+        leaks.append(np.pad(leak, [(0, 0), (before, after), *[(0, 0)] * 3]))
+        before = total - after
+    return Estimates(
+        groups[0].filters.components,
+        "".join(group.filters.layout.stokes for group in groups),
+        beam=_join(groups, beams, 1),
+        noise=_join(groups, noises, 2, 3),
+        leakage=_join(groups, leaks, 3, 4).swapaxes(0, 1),
+        misfit=_join(groups, misfits, 2),
+        variance=_variances(groups, maps),
+    )
+
+
+def _join(groups: Sequence[Analysis], arrays: Sequence[Array], *axes: int) -> Array:
+    """Along the first axis, with zeros on `axes` for the components that a group lacks."""
+    names, found = groups[0].filters.components, []
+    for group, array in zip(groups, arrays, strict=True):
+        own = [names.index(name) for name in group.filters.components]
+        for axis in axes if len(own) < len(names) else ():
+            shape = (*array.shape[:axis], len(names), *array.shape[axis + 1 :])
+            wider = np.zeros(shape, array.dtype)
+            wider[(slice(None),) * axis + (own,)] = array
+            array = wider
+        found.append(array)
+    return found[0] if len(found) == 1 else np.concatenate(found)
+
+
+def _coefficients(group: Analysis, window: Window) -> Array:
+    weights = group.filters.with_gain(group.filters.unit_weights())
+    modes = window.grid.modes(window.lmax)
+    return mix_modes(weights, group.stack.coefficients, modes).swapaxes(0, 1)
+
+
+def _planes(group: Analysis, maps: Maps) -> Array:
+    """[stokes, component, pixel], without the gradient that a dipole leaves across a patch."""
+    layout, unit = group.filters.layout, maps.unit
+    if layout.padded:
+        unit = np.nan_to_num(unit)
+        LowOrders(layout.grid, layout.region, gradient=True).remove(unit)
+    return layout.crop(unit).swapaxes(0, 1)
+
+
+def _split(group: Analysis, half: int) -> Maps:
+    layout = group.filters.layout
+    values = [
+        regrid(c.splits[half].astype(np.float32), c.grid, layout.sky, layout.grid, layout.spin)
+        for c in group.observation.channels
+        if c.splits
+    ]
+    stack = restack(layout, values)
+    return reconstruct(replace(group.filters, layout=stack.layout), stack, wiener=False)
+
+
+def _noise(group: Analysis, maps: Maps, window: Window) -> Array:
+    """[field, ell, component, component]: the noise covariance of the maps under the window."""
+    filters, layout = group.filters, group.filters.layout
+
+    def mean(values: Array) -> Array:
+        values = layout.crop(values)
+        if window.weights is None:
+            return np.asarray(values.mean(axis=(-2, -1), dtype=float))
+        weighted = np.where(window.weights > 0, values, 0) * window.weights**2
+        return np.asarray(weighted.mean(axis=(-2, -1), dtype=float) / window.mean_square)
+
+    weights = filters.unit_weights()
+    if maps.pixelwise:
+        levels = np.ones(len(layout.names))
+        change = mean(maps.variance) / filters.pixel_variance(weights).sum(1)
+        weights = weights * np.sqrt(change)[:, None]
+    else:
+        levels = np.array([1 if own is None else mean(own) for own in layout.patterns])
+    weights = filters.with_gain(weights)
+    noise = weights * (levels * layout.noise.T)[:, None] @ transpose(weights)
+    return np.array(np.broadcast_to(noise, filters.sources.shape))
+
+
+def _variances(groups: Sequence[Analysis], maps: Sequence[Maps]) -> dict[tuple[str, bool], Array]:
+    return {
+        (name, group.filters.layout.spin > 0): group.filters.layout.crop(variance).mean(axis=0)
+        for group, own in zip(groups, maps, strict=True)
+        if group.filters.layout.uneven
+        for name, variance in zip(group.filters.components, own.variance, strict=True)
+    }
+
+
+def _drop_polarisation(power: Power, name: str) -> None:
+    pattern = re.compile(rf"{name}_(ee|bb|te|tb|eb)(_error|_noise|_from_..)?")
+    for kept in (power.columns.values, power.columns.units, power.windows, power.covariances):
+        for key in list(filter(pattern.fullmatch, kept)):
+            del kept[key]

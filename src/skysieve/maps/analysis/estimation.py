@@ -1,0 +1,125 @@
+"""From a stack of maps to the spectral parameters, by either estimator, and any unknown noise."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from skysieve.core.arrays import Flags
+from skysieve.core.journal import Journal
+from skysieve.maps.data import bright
+from skysieve.maps.data.covariance import Binned, measure, noise_shapes
+from skysieve.maps.data.projection import unexplained
+from skysieve.maps.data.stack import Stack, filter_maps
+from skysieve.maps.data.weighting import make_weighting
+from skysieve.maps.fitting.fit import Fit, fit_binned
+from skysieve.maps.fitting.goodness import Goodness, goodness_of_fit
+from skysieve.maps.fitting.likelihood import Profile
+from skysieve.maps.fitting.misfit import with_regional_scatter
+from skysieve.maps.fitting.noise import NoiseModel
+from skysieve.maps.identifiability import check_identifiable
+from skysieve.maps.model.mixing import SkyModel
+from skysieve.maps.pixels.geometry import Sphere
+from skysieve.maps.settings import MapSettings
+
+FIRST_LMAX = 192
+LAST_OCTAVE = 0.1  # of the information; steep foregrounds have as much again on all smaller scales
+MOST_COVERED = 0.2  # of the region: residuals with more peaks than this are not point sources
+
+_check_once = lru_cache(maxsize=2)(check_identifiable)  # Monte Carlo runs fit one model many times
+
+
+@dataclass(frozen=True, eq=False)
+class Estimation:
+    """`stack` and `binned` have any unknown noise filled in, from `noise`."""
+
+    fit: Fit
+    stack: Stack
+    binned: Binned
+    goodness: Goodness
+    noise: NoiseModel
+
+    @property
+    def misfits(self) -> bool:
+        """Noise that is estimated scale by scale takes up any misfit, which then cannot be seen."""
+        return self.goodness.changes_with_scale or self.noise.by_scale
+
+
+def estimate(stack: Stack, model: SkyModel, settings: MapSettings, journal: Journal) -> Estimation:
+    found = _estimate(stack, model, settings, journal)
+    suspect = found.noise.size or found.goodness.exceeds_noise
+    if settings.point_sources and suspect and (region := _without_spikes(found)) is not None:
+        journal.note("The fit leaves out point sources that stood out of its first residuals.")
+        stack = stack.with_layout(replace(stack.layout, region=region))
+        found = _estimate(stack, model, settings, journal)
+    if settings.method == "lagged":
+        with journal.stage("fit"):
+            return replace(found, fit=_fit_lagged(found.stack, model, settings, journal))
+    if found.misfits and len(model.free):
+        with journal.stage("fit"):
+            fit = with_regional_scatter(found.fit, found.stack, found.binned, found.goodness)
+        return replace(found, fit=fit)
+    return found
+
+
+def estimate_alone(stack: Stack, model: SkyModel, settings: MapSettings, journal: Journal) -> Fit:
+    """The parameters, with no more work than they need."""
+    layout, known = stack.layout, not np.isnan(stack.layout.noise).any()
+    if settings.method == "lagged" and known:
+        return _fit_lagged(stack, model, settings, journal)
+    if known and isinstance(layout.grid, Sphere) and layout.lmax > 2 * FIRST_LMAX:
+        large = Stack(layout.up_to(FIRST_LMAX), stack.values)
+        found = _estimate(large, model, settings, journal)
+        if not found.goodness.exceeds_noise and _last_octave(found) < LAST_OCTAVE:
+            return found.fit
+    return estimate(stack, model, settings, journal).fit
+
+
+def _estimate(stack: Stack, model: SkyModel, settings: MapSettings, journal: Journal) -> Estimation:
+    layout = stack.layout
+    if settings.method == "likelihood":
+        _check_once(model)
+    with journal.stage("covariances"):
+        binned = measure(stack, make_weighting(layout))
+    with journal.stage("fit"):
+        fit, noise = fit_binned(binned, model)
+        binned = noise.apply(binned)
+        goodness = goodness_of_fit(Profile(binned, fit.mixing))
+    if noise.size:
+        names = ", ".join(layout.names[channel] for channel in noise.channels)
+        journal.note(f"The noise in {layout.stokes} was estimated from the data for: {names}.")
+        spectra, shapes = layout.noise.copy(), noise_shapes(layout)[noise.shape]
+        spectra[noise.channels] = shapes[noise.channels] * noise.factor(np.arange(layout.lmax + 2))
+        stack = stack.with_layout(replace(layout, noise=spectra))
+    return Estimation(fit, stack, binned, goodness, noise)
+
+
+def _without_spikes(found: Estimation) -> Flags | None:
+    """The region less the point sources in the residuals, which the diffuse sky no longer hides."""
+    layout = found.stack.layout
+    if len(layout.names) == len(found.fit.model.names):
+        return None
+    region = np.ones(layout.grid.size, bool) if layout.region is None else layout.region
+    rows = unexplained(layout, found.fit.mixing).swapaxes(0, 1)
+    residuals = (filter_maps(found.stack, row[None, :, None])[0] for row in rows)
+    covered = bright.cover_point_sources(layout.grid, residuals, layout.fwhm, ~region)
+    if covered is None or np.mean(covered[region]) > MOST_COVERED:
+        return None
+    return region & ~covered
+
+
+def _last_octave(found: Estimation) -> float:
+    """The largest share of the information on any parameter that the upper half of ell holds."""
+    fit, binned = found.fit, found.binned
+    slopes, owners = fit.model.slopes(fit.theta), fit.model.owners
+    whole, upper = (
+        np.diag(Profile(bins, fit.mixing).scores(slopes, owners).information)
+        for bins in (binned, binned.select(2 * binned.ell[:, 1] > binned.ell.max()))
+    )
+    return float(np.max(upper / (whole + 1e-300), initial=0))
+
+
+def _fit_lagged(stack: Stack, model: SkyModel, settings: MapSettings, journal: Journal) -> Fit:
+    from skysieve.maps.lagged.method import fit_lagged
+
+    return fit_lagged(stack, model, settings, journal)

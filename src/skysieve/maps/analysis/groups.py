@@ -1,0 +1,166 @@
+"""From one Stokes group's maps to its fitted parameters, and from those to its filters."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from skysieve.core.arrays import Array
+from skysieve.core.errors import FitError, InputError
+from skysieve.core.journal import Journal
+from skysieve.maps.analysis.estimation import Estimation, estimate, estimate_alone
+from skysieve.maps.data.channels import Observation
+from skysieve.maps.data.covariance import Binned, interpolate, measure, with_rest
+from skysieve.maps.data.prepare import prepare, stokes_groups
+from skysieve.maps.data.stack import Stack
+from skysieve.maps.data.weighting import Weighting, make_weighting
+from skysieve.maps.filtering.filters import Filters
+from skysieve.maps.filtering.reconstruct import Maps
+from skysieve.maps.filtering.sources import binned_sources, correlation_coefficients, source_spectra
+from skysieve.maps.filtering.uncertainty import error_maps
+from skysieve.maps.filtering.zones import measure_cmb_filter
+from skysieve.maps.fitting.fit import Fit
+from skysieve.maps.fitting.goodness import Goodness, goodness_of_fit
+from skysieve.maps.fitting.likelihood import Profile
+from skysieve.maps.fitting.misfit import misfit_pattern
+from skysieve.maps.model import emission
+from skysieve.maps.model.mixing import SkyModel
+from skysieve.maps.pixels.geometry import Sphere
+from skysieve.maps.settings import MapSettings
+
+WHOLE_SKY = 0.97
+LARGEST_FALSE_DIPOLE = 100.0  # uK rms, about that of all the anisotropy
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """Intensity or polarisation, fitted. The filters' gain is 1 until the output beams are chosen.
+
+    goodness      follows `binned`, the bins of the fit.
+    correlations  [component, component].
+    excess        [field, ell, component]: the factor by which misfit raises each map's noise power.
+    misfits       whether the sky may hold more than the model and the noise.
+    """
+
+    observation: Observation
+    stack: Stack
+    fit: Fit
+    binned: Binned
+    goodness: Goodness
+    correlations: Array
+    filters: Filters
+    excess: Array
+    misfits: bool
+
+    def error_maps(self, maps: Maps, beam: float) -> Array:
+        """[component, stokes, pixel]: the errors of its `maps`, whose widest beam is in arcmin."""
+        local = misfit_pattern(self.stack, self.filters.mixing) if self.misfits else None
+        return error_maps(self.filters, self.stack, self.fit, maps, self.excess, local, beam)
+
+
+@contextmanager
+def explained_failure() -> Iterator[None]:
+    try:
+        yield
+    except np.linalg.LinAlgError as error:
+        raise FitError(
+            "The channels' covariance is singular, so nothing could be fitted. Check that no map "
+            "repeats or averages others, as a map does its halves, and state the noise."
+        ) from error
+
+
+@explained_failure()
+def fit_indices(
+    observation: Observation,
+    model: SkyModel,
+    settings: MapSettings | None = None,
+    journal: Journal | None = None,
+) -> Fit:
+    """The spectral parameters alone, for I or for QU, by `settings.method`. It makes no maps.
+
+    On a large sphere it leaves out the small scales if they would add little, so it may differ from
+    a whole separation by a small part of the errors.
+    """
+    settings, journal = settings or MapSettings(), journal or Journal()
+    if observation.stokes == "IQU":
+        raise InputError("stokes", "I and QU have their own indices", "Fit one of them at a time")
+    [(group, model)] = stokes_groups(observation, model)
+    return estimate_alone(prepare(group, settings, journal), model, settings, journal)
+
+
+def analyse(
+    group: Observation, model: SkyModel, settings: MapSettings, journal: Journal
+) -> Analysis:
+    with journal.stage("preparing the maps"):
+        stack = prepare(group, settings, journal, eager=True)
+    return analyse_stack(group, stack, model, settings, journal)
+
+
+def analyse_stack(
+    group: Observation, stack: Stack, model: SkyModel, settings: MapSettings, journal: Journal
+) -> Analysis:
+    found = estimate(stack, model, settings, journal)
+    fit, stack, fitted, misfits = found.fit, found.stack, found.binned, found.misfits
+    with journal.stage("filters"):
+        layout, goodness = stack.layout, goodness_of_fit(Profile(fitted, fit.mixing))
+        binned = _for_sources(found)
+        covariance = binned_sources(binned, fit.mixing, model.correlated)
+        sources = source_spectra(binned, covariance, layout)
+        filters = _filters(stack, fit, sources, settings, journal)
+        excess = interpolate(fitted, goodness.excess, layout)[..., None]
+        excess = np.repeat(excess, len(model.names), -1)
+        always = settings.cmb_filter == "measured"
+        wanted = always or (settings.cmb_filter == "auto" and misfits and not filters.pseudoinverse)
+        if wanted and filters.cmb is not None and len(model.bands) > 1:
+            measured = measure_cmb_filter(filters, stack, fitted, goodness, always=always)
+            if measured:
+                filters, excess[..., filters.cmb] = measured
+        correlations = correlation_coefficients(binned, covariance, model.correlated)
+    return Analysis(group, stack, fit, fitted, goodness, correlations, filters, excess, misfits)
+
+
+def _for_sources(found: Estimation) -> Binned:
+    """The bins from which to take the sources' spectra."""
+    stack, layout, binned = found.stack, found.stack.layout, found.binned
+    # Weights favour the quiet sky, whose foregrounds may be much fainter than the rest's. They are
+    # kept only where it would take many transforms to be rid of them.
+    if layout.uneven and (layout.same_beam or layout.region is None):
+        taper = make_weighting(layout).taper
+        binned = measure(stack, Weighting(taper, taper))
+    if layout.region is not None or found.misfits:
+        return binned  # a step in the filters at the band limit would ring round the bright sky
+    return with_rest(binned, stack)
+
+
+def _filters(
+    stack: Stack, fit: Fit, sources: Array, settings: MapSettings, journal: Journal
+) -> Filters:
+    layout, laws = stack.layout, [entry.law for entry in fit.model.components]
+    pseudoinverse = settings.reconstruction == "pseudoinverse"
+    exact = settings.wiener == "exact" or (settings.wiener == "auto" and layout.uneven)
+    if exact and not layout.white:
+        journal.note("The noise is not white, so the Wiener filter uses its mean over the sky.")
+    filters = Filters(
+        layout=layout,
+        components=fit.model.names,
+        mixing=fit.mixing,
+        gain=np.ones((len(laws), layout.lmax + 2)),
+        sources=sources,
+        cmb=laws.index(emission.cmb) if emission.cmb in laws else None,
+        exact=exact and layout.white and not pseudoinverse,
+        pseudoinverse=pseudoinverse,
+    )
+    return replace(filters, keep_dipole=_dipole_is_sky(filters, stack))
+
+
+def _dipole_is_sky(filters: Filters, stack: Stack) -> bool:
+    """On part of a sphere the CMB itself looks like a dipole, though never a large one."""
+    layout, cmb = filters.layout, filters.cmb
+    if cmb is None or not layout.holed or not isinstance(layout.grid, Sphere):
+        return False
+    seen = layout.channels_present() >= len(filters.components)
+    if seen.mean() > WHOLE_SKY or stack.low_orders is None or stack.removed is None:
+        return False
+    dipole = stack.low_orders.map(filters.model_weights[0, cmb] @ stack.removed[:, 0])
+    return bool(dipole[seen].std() < LARGEST_FALSE_DIPOLE)

@@ -1,0 +1,140 @@
+"""Channel maps: as a user describes them (`Channel`), and as the fit takes them (`Observation`)."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from skysieve.core.arrays import Array, Flags
+from skysieve.maps.model.emission import Bandpass
+from skysieve.maps.pixels.geometry import Grid
+
+FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
+
+
+@dataclass(frozen=True, eq=False)
+class Channel:
+    """One channel for `separate_maps`. The fields are the keys of `[[channel]]` in run.toml.
+
+    A map is a path, an array, a Quantity, an NDData or an HDU. An array is [pixel] or
+    [stokes, pixel] in HEALPix, and [y, x] or [stokes, y, x] for an image; it is never changed. A
+    quantity is an astropy Quantity or a string such as "30 GHz".
+    """
+
+    map: Any
+    frequency: Any = None
+    unit: Any = None
+    beam: Any = None
+    """A FWHM; a file; or an array of b(l) from l = 0."""
+    bandpass: Any = None
+    """A file, or a pair (frequencies, transmission)."""
+    noise_rms: Any = None
+    """Of one pixel, or a depth such as "5 uK_CMB arcmin"."""
+    noise_rms_map: Any = None
+    noise_variance_map: Any = None
+    noise_inverse_variance_map: Any = None
+    hits_map: Any = None
+    sigma0: Any = None
+    """The rms of one hit."""
+    polarisation_noise_rms: Any = None
+    """As `noise_rms`, for Q and U where they differ from I."""
+    noise_beam: Any = None
+    """The smoothing that the noise went through after the level given here, as `beam`."""
+    splits: Any = None
+    """Two maps of the same sky with independent noise, such as half missions."""
+    name: str | None = None
+    instrument: str | None = None
+    """A built-in channel, such as "planck-143" or "wmap-ka", or "none" to recognise nothing."""
+    hdu: int | str | None = None
+    columns: Any = None
+    """The table columns or image planes to read, one for each Stokes parameter."""
+    ordering: str | None = None
+    frame: str | None = None
+    polarisation_convention: str | None = None
+    pixel_window: bool | None = None
+    wcs: Any = None
+    pixel_size: Any = None
+    """For an image with no WCS."""
+
+
+@dataclass(frozen=True, eq=False)
+class Beam:
+    """A symmetric beam: a Gaussian of `fwhm` arcmin, or `table[ell]`, of about that width."""
+
+    fwhm: float = 0.0
+    table: Array | None = None
+
+    @classmethod
+    def from_table(cls, table: Array) -> Beam:
+        """Its `fwhm` is that of the Gaussian which falls to a half at the same multipole."""
+        level = table[min(2, len(table) - 1)]
+        below = np.flatnonzero(table < level / 2)
+        ell = below[0] if len(below) else len(table) - 1
+        fall = max(np.log(level / max(table[ell], 1e-30)), 0.0)
+        sigma = np.sqrt(2 * fall / max(ell * (ell + 1.0), 1.0))
+        return cls(float(np.degrees(sigma) * 60 * FWHM_PER_SIGMA), table)
+
+    def __call__(self, ell: Array) -> Array:
+        """b(ell). A table gives 0 beyond its end."""
+        ell = np.asarray(ell, float)
+        if self.table is not None:
+            return np.asarray(np.interp(ell, np.arange(len(self.table)), self.table, right=0.0))
+        sigma = np.radians(self.fwhm / 60) / FWHM_PER_SIGMA
+        return np.asarray(np.exp(-0.5 * ell * (ell + 1) * sigma**2))
+
+
+@dataclass(frozen=True, eq=False)
+class ChannelMap:
+    """One channel, ready to fit. Its arrays may be the user's own: never write to them.
+
+    values    [stokes, pixel] on `grid`: float32 uK_RJ, RING, COSMO, in the common frame. NaN
+              where there are no data, in all of Q and U if in one. A channel with no polarisation
+              in an IQU run has only NaN in Q and U (see `polarised`).
+    variance  uK_RJ^2 of a pixel: [stokes, 1] if even, [stokes, pixel] if not (then infinite
+              wherever `values` is NaN), or None if unknown.
+    noise_beam  if not None, the noise was white with `variance`, and then smoothed by this.
+    splits    two maps like `values`, with independent noise.
+    """
+
+    name: str
+    band: Bandpass
+    grid: Grid
+    values: Array
+    beam: Beam = field(default_factory=Beam)
+    variance: Array | None = None
+    noise_beam: Beam | None = None
+    pixel_window: bool = False
+    splits: tuple[Array, Array] | None = None
+    polarised: bool = True
+    source: str = "array"
+    facts: dict[str, str] = field(default_factory=dict)
+    """What was understood of the input, in words."""
+
+    def transfer(self, ell: Array) -> Array:
+        """The beam, times the pixel window if the map has one."""
+        return self.beam(ell) * (self.grid.pixel_window(ell) if self.pixel_window else 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """All channels, in the order given.
+
+    `grid` is the finest of the channels' grids; only HEALPix ones can differ, in nside. `mask` is
+    [pixel] on it, true where the model is to be fitted; it does not repeat the channels' holes.
+    `automatic_mask` asks the fit to leave out the brightest sky itself.
+    """
+
+    grid: Grid
+    channels: tuple[ChannelMap, ...]
+    stokes: str = "I"
+    mask: Flags | None = None
+    automatic_mask: bool = False
+    source: str = "channels"
+
+    @property
+    def bands(self) -> tuple[Bandpass, ...]:
+        return tuple(channel.band for channel in self.channels)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(channel.name for channel in self.channels)

@@ -1,0 +1,255 @@
+"""From an observation to the stack of maps that is fitted, and the choices made on the way."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import ducc0
+import numpy as np
+
+from skysieve.core.arrays import Array, Flags
+from skysieve.core.errors import InputError
+from skysieve.core.journal import Journal
+from skysieve.core.threads import meanwhile, thread_count, thread_map, use_threads
+from skysieve.maps.data import bright
+from skysieve.maps.data.channels import ChannelMap, Observation
+from skysieve.maps.data.covariance import bin_edges
+from skysieve.maps.data.layout import NEGLIGIBLE_BEAM, Layout, pad
+from skysieve.maps.data.stack import (
+    Stack,
+    find_hole,
+    find_predictors,
+    make_stack,
+    regrid,
+    regrid_taper,
+    union,
+)
+from skysieve.maps.model.mixing import SkyModel
+from skysieve.maps.pixels.frames import nearest
+from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
+from skysieve.maps.pixels.masks import fill_depth, grow
+from skysieve.maps.settings import MapSettings
+
+EDGE_JUMP = 2.5  # a periodic patch steps across its edges as it does between rows
+FEWEST_PIXELS = 48
+
+
+def stokes_groups(observation: Observation, model: SkyModel) -> list[tuple[Observation, SkyModel]]:
+    """Intensity and polarisation, each with the channels and components that it has."""
+    groups = []
+    for stokes, rows in (("I", slice(0, 1)), ("QU", slice(-2, None))):
+        if stokes not in observation.stokes:
+            continue
+        channels = tuple(
+            _rows(c, rows) for c in observation.channels if stokes == "I" or c.polarised
+        )
+        components = tuple(c for c in model.components if stokes == "I" or c.polarised)
+        if not 0 < len(components) <= len(channels):
+            cause = f"in {stokes} it has {len(channels)} channels for {len(components)} components"
+            raise InputError(observation.source, cause, "Add channels, or change the components")
+        names = {entry.name for entry in components}
+        pairs = tuple(pair for pair in model.uncorrelated if set(pair) <= names)
+        group = replace(observation, channels=channels, stokes=stokes)
+        same = components == model.components and group.bands == model.bands
+        groups.append((group, model if same else SkyModel(components, group.bands, pairs)))
+    return groups
+
+
+def prepare(
+    group: Observation, settings: MapSettings, journal: Journal, *, eager: bool = False
+) -> Stack:
+    """The stack of one group. The noise of a channel that states none is NaN.
+
+    If `eager`, a whole sphere is transformed during the passes over its pixels, which use threads
+    poorly. That work is lost if point sources turn up.
+    """
+    sky, spin = group.grid, 2 * (group.stokes == "QU")
+    if sky.size < FEWEST_PIXELS:
+        raise InputError(group.source, f"its maps have only {sky.size} pixels", "Give larger maps")
+    for channel in group.channels:
+        _refuse_blank(channel, group.stokes)
+    grid = _working_grid(group)
+    values = [regrid(c.values, c.grid, sky, grid, spin) for c in group.channels]
+    holes = thread_map(find_hole, values) if grid.size > 2**20 else list(map(find_hole, values))
+
+    ell = np.arange(grid.highest_ell + 2)
+    transfer = np.array([c.transfer(ell) for c in group.channels])
+    reach = np.array(
+        [grid.lmax if c.grid.size == sky.size else c.grid.lmax for c in group.channels]
+    )
+    for row, channel in zip(transfer, group.channels, strict=True):
+        row *= 1 if channel.grid.size == sky.size else regrid_taper(channel.grid, ell)
+    # With nothing to smooth, the pixels themselves carry the scales beyond the band limit.
+    plain = settings.output_beam is None and bool(np.all(transfer == transfer[0]))
+    plain &= max(settings.lmax or 0, int(np.max(settings.bins or 0)) - 1) <= grid.lmax
+    lmax = np.flatnonzero(transfer.max(0) > NEGLIGIBLE_BEAM)[-1]
+    if plain and isinstance(grid, Flat):
+        lmax = grid.lmax
+    lmax = grid.modes(int(np.clip(lmax, 4, grid.lmax if plain else grid.highest_ell))).lmax
+
+    noise, patterns = zip(*(_noise(c, sky, grid, lmax, spin) for c in group.channels), strict=True)
+    layout = Layout(
+        grid=grid,
+        sky=sky,
+        stokes=group.stokes,
+        names=group.names,
+        fwhm=np.array([c.beam.fwhm for c in group.channels]),
+        transfer=transfer[:, : lmax + 2],
+        reach=reach,
+        noise=np.array(noise),
+        patterns=patterns,
+        holes=tuple(holes),
+        region=None,
+        predictors=np.zeros((len(values), len(values))),
+    )
+    masked = group.mask is not None or group.automatic_mask or layout.holed or layout.uneven
+    if (
+        eager
+        and isinstance(grid, Sphere)
+        and layout.same_beam
+        and not masked
+        and thread_count() > 1
+    ):
+        whole = Stack(layout, tuple(values))
+        with meanwhile(lambda: whole.coefficients) as finish:
+            with use_threads(1):
+                region, _ = _region(group, layout, values, settings, journal), whole.pixel_product
+            finish()
+        if region is None:
+            return whole
+    else:
+        region = _region(group, layout, values, settings, journal)
+    if region is not None:
+        layout = replace(layout, region=region, predictors=find_predictors(values, holes, region))
+    return make_stack(layout, values)
+
+
+def _refuse_blank(channel: ChannelMap, stokes: str) -> None:
+    sample = channel.values[:, :: channel.grid.size // 1024 | 1]
+    if not any(
+        np.any(np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1))
+        for values in (sample, channel.values)
+    ):
+        cause = f"in {stokes} it has the same value everywhere, or none"
+        raise InputError(channel.source, cause, "Check its column, or leave the channel out")
+
+
+def _rows(channel: ChannelMap, rows: slice) -> ChannelMap:
+    return replace(
+        channel,
+        values=np.ascontiguousarray(channel.values[rows], np.float32),
+        variance=None if channel.variance is None else channel.variance[rows],
+        splits=channel.splits and (channel.splits[0][rows], channel.splits[1][rows]),
+    )
+
+
+def _working_grid(group: Observation) -> Grid:
+    sky = group.grid
+    if isinstance(sky, Sphere) or all(_periodic(c.values, sky) for c in group.channels):
+        return sky
+    widths = [channel.beam.fwhm for channel in group.channels]
+    blur = np.radians(max(widths) / 60) if np.ptp(widths) else 0
+    padding = 2 * fill_depth(sky, blur)  # the two edges' fills must fade before they meet
+    ny, nx = (ducc0.fft.good_size(side + min(padding, 2 * side), True) for side in sky.shape)
+    return replace(sky, shape=(ny, nx), wcs=None)
+
+
+def _periodic(values: Array, grid: Flat) -> bool:
+    """Whether opposite edges meet, as those of a simulation may."""
+    images = values.reshape(-1, *grid.shape)
+    for image in (images, images.swapaxes(1, 2)):
+        rows = image[:, [-3, -2, -1, 0, 1, 2]].astype(float)
+        steps = np.diff(rows, axis=1)
+        if (seen := np.isfinite(steps).all((0, 1))).mean() < 0.5:
+            return False
+        # Sums along the edge show a jump that is smaller than the noise of a pixel.
+        sums = np.add.reduceat(steps[..., seen], np.arange(0, seen.sum(), 8), axis=-1)
+        rms = np.sqrt(np.mean(sums**2, axis=(0, 2)))
+        if rms[2] > EDGE_JUMP * np.sqrt(np.mean(rms[[0, 1, 3, 4]] ** 2)):
+            return False
+    return True
+
+
+def _noise(
+    channel: ChannelMap, sky: Grid, grid: Grid, lmax: int, spin: int
+) -> tuple[Array, Array | None]:
+    """A channel's noise spectrum [ell], and its pattern on the working grid."""
+    variance, pattern = channel.variance, None
+    if variance is None:
+        return _noise_of_splits(channel, sky, grid, lmax, spin), None
+    known = np.isfinite(variance)
+    level = float(np.mean(variance, where=True if known.all() else known, dtype=float))
+    if variance.shape[-1] > 1 or np.ptp(variance) > 0.01 * level:
+        pattern = np.broadcast_to(variance / level, channel.values.shape).astype(np.float32)
+        if isinstance(sky, Sphere) and isinstance(channel.grid, Sphere) and channel.grid != sky:
+            pattern = nearest(pattern, channel.grid, sky)
+        pattern = pad(pattern, sky, grid, np.inf)
+    spectrum = np.full(lmax + 2, level * channel.grid.pixel_area)
+    if channel.noise_beam is not None:
+        ell = np.arange(max(grid.highest_ell, lmax) + 2)
+        shape = np.maximum(channel.noise_beam(ell), NEGLIGIBLE_BEAM) ** 2
+        beyond = np.average(shape[lmax + 1 :], weights=ell[lmax + 1 :])
+        spectrum *= np.append(shape[: lmax + 1], beyond)
+    return spectrum, pattern
+
+
+def _noise_of_splits(channel: ChannelMap, sky: Grid, grid: Grid, lmax: int, spin: int) -> Array:
+    if channel.splits is None:
+        return np.full(lmax + 2, np.nan)
+    difference = (channel.splits[0] - channel.splits[1]).astype(np.float32) / 2
+    seen = np.isfinite(difference).all(0)
+    if not seen.any() or not np.ptp(difference[:, seen]):
+        remedy = "Give two maps of the same sky with independent noise"
+        raise InputError(channel.source, "its splits are equal, or do not overlap", remedy)
+    difference = np.where(seen, difference - difference[:, seen].mean(1, keepdims=True), 0)
+    modes = channel.grid.modes()
+    power = modes.power(channel.grid.analyse(difference, spin=spin)).mean(0) / seen.mean()
+    # Wide bins: an error of a few per cent in the noise is enough to bias the indices.
+    edges = bin_edges(modes.per_ell, 2, modes.lmax, fewest=min(2000, modes.per_ell.sum() / 8))
+    ell, spans = np.arange(modes.lmax + 1), [slice(*span) for span in pairwise(edges)]
+    centres, levels = (
+        [np.average(each[span], weights=modes.per_ell[span]) for span in spans]
+        for each in (ell, power)
+    )
+    return np.asarray(np.exp(np.interp(np.arange(lmax + 2), centres, np.log(levels))))
+
+
+def _region(
+    group: Observation,
+    layout: Layout,
+    values: Sequence[Array],
+    settings: MapSettings,
+    journal: Journal,
+) -> Flags | None:
+    """Where to fit: inside the mask, away from holes, point sources and, if asked, the Galaxy."""
+    grid, missing = layout.grid, union(layout.holes)
+    # Matching the beams spreads whatever is wrong in a filled hole.
+    left_out = [None if missing is None else grow(grid, missing, layout.blur)]
+    if group.mask is not None:
+        left_out.append(~pad(group.mask, group.grid, grid, False))
+    elif group.automatic_mask and (missing is None or not missing.all()):
+        order = np.argsort([band.frequency for band in group.bands])
+        usable = np.ones(grid.size, bool) if missing is None else ~missing
+        tracers = [values[order[0]], values[order[-1]]]
+        left_out.append(galaxy := bright.brightest_sky(grid, tracers, usable, layout.spin))
+        journal.note(f"The fit leaves out the brightest {galaxy[usable].mean():.0%} of the sky.")
+    if settings.point_sources:
+        left_out.append(_point_sources(layout, values, union(left_out), journal))
+    excluded = union(left_out)
+    if excluded is None or not excluded.any():
+        return None
+    if np.count_nonzero(~excluded) < min(FEWEST_PIXELS, grid.size // 2):
+        cause = "almost no pixel is inside the mask and has data in every channel"
+        raise InputError(group.source, cause, "Check that the mask is 1 where the maps overlap")
+    return ~excluded
+
+
+def _point_sources(
+    layout: Layout, values: Sequence[Array], excluded: Flags | None, journal: Journal
+) -> Flags | None:
+    covered = bright.cover_point_sources(layout.grid, values, layout.fwhm, excluded)
+    if covered is None:
+        return None
+    share = covered.sum() / layout.sky.size
+    journal.note(f"The fit leaves out bright point sources, which cover {share:.2%} of the map.")
+    return covered

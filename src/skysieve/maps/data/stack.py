@@ -1,0 +1,216 @@
+"""Channel maps made fit for transforms: on one grid, with their holes filled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+import numpy as np
+
+from skysieve.core.arrays import Array, Flags
+from skysieve.maps.data.layout import Layout, pad
+from skysieve.maps.pixels import healpix
+from skysieve.maps.pixels.frames import nearest
+from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
+from skysieve.maps.pixels.linear import gram, mix_modes, mix_pixels, over_blocks
+from skysieve.maps.pixels.masks import Filler, fill_depth
+from skysieve.maps.pixels.offsets import LowOrders
+
+MOST_SAMPLES = 2**16
+NEGLIGIBLE = 1e-7  # of the largest weight: below single precision
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """values: by channel, finite [stokes, pixel] on the layout's grid; never written to.
+
+    Where pixels are weighted unevenly an offset would print the weights on the maps, so offsets and
+    dipoles are first taken out by `low_orders`, and kept as removed[channel, stokes, order].
+    """
+
+    layout: Layout
+    values: tuple[Array, ...]
+    low_orders: LowOrders | None = None
+    removed: Array | None = None
+
+    @cached_property
+    def coefficients(self) -> Array:
+        """[channel, field, mode], up to the layout's lmax."""
+        return analyse_all(self.layout, self.values, self.layout.lmax)
+
+    @cached_property
+    def pixel_product(self) -> Array:
+        """[channel, channel]: the integral over the sphere, by the quadrature of `analyse`."""
+        grid = self.layout.grid
+        assert isinstance(grid, Sphere)
+        rings = np.sqrt(healpix.ring_weights(grid.nside)).astype(np.float32)
+        factor = np.repeat(rings, healpix.rings(grid.nside)["nphi"].astype(int))
+
+        def work(block: slice) -> Array:
+            parts = np.stack([own[:, block] for own in self.values], dtype=float)
+            parts *= factor[block].astype(float)
+            return gram(parts.reshape(len(parts), -1))
+
+        return np.asarray(sum(over_blocks(work, grid.size)) * grid.pixel_area)
+
+    def with_layout(self, layout: Layout) -> Stack:
+        """The same maps, and any transforms already made of them."""
+        changed = replace(self, layout=layout)
+        for name in vars(self).keys() & {"coefficients", "pixel_product"}:
+            vars(changed)[name] = vars(self)[name]
+        return changed
+
+
+def analyse_all(
+    layout: Layout, maps: Sequence[Array] | Array, lmax: int, weights: Array | None = None
+) -> Array:
+    """[map, field, mode], of the maps times weights[pixel]."""
+    found = np.empty((len(maps), len(maps[0]), len(layout.grid.modes(lmax).ell)), np.complex64)
+    for target, values in zip(found, maps, strict=True):
+        weighted = values if weights is None else values * weights
+        target[:] = layout.grid.analyse(weighted, lmax, layout.spin)
+    return found
+
+
+def make_stack(layout: Layout, values: Sequence[Array]) -> Stack:
+    """From values[channel][stokes, pixel] on the layout's grid, which are ignored in its holes."""
+    if layout.region is None and not layout.uneven:
+        return Stack(layout, tuple(values))
+    maps = [
+        own.copy() if hole is None else np.where(hole, np.float32(0), own)
+        for own, hole in zip(values, layout.holes, strict=True)
+    ]
+    low_orders = find_low_orders(layout, layout.region)
+    removed = np.array([low_orders.remove(own) for own in maps]) if low_orders else None
+    _fill(layout, maps)
+    return Stack(layout, tuple(maps), low_orders, removed)
+
+
+def find_low_orders(
+    layout: Layout, weights: Array | None, grid: Grid | None = None
+) -> LowOrders | None:
+    """On `grid`, or the layout's. None for polarisation on the sphere, which has no such orders."""
+    if layout.spin and isinstance(layout.grid, Sphere):
+        return None
+    return LowOrders(grid or layout.grid, weights, gradient=layout.padded)
+
+
+def regrid(values: Array, native: Grid, sky: Grid, grid: Grid, spin: int) -> Array:
+    """A channel's values[stokes, pixel] on the working grid, with NaN where there are none."""
+    if not (isinstance(native, Sphere) and isinstance(grid, Sphere)) or native.size == grid.size:
+        return pad(values, sky, grid, np.nan)
+    hole, filled = find_hole(values), values.copy()
+    if hole is not None:
+        mean = 0 if spin else values[:, ~hole].mean(1, keepdims=True)
+        filled -= mean
+        Filler(native, hole, fill_depth(native, 0)).fill(filled)
+        filled += mean
+    modes = native.modes(native.highest_ell)
+    coefficients = native.analyse(filled, modes.lmax, spin)
+    # One refinement: a single pass is not accurate up to the grid's limit.
+    filled -= native.synthesise(coefficients, spin=spin)
+    coefficients += native.analyse(filled, modes.lmax, spin)
+    taper = regrid_taper(native, np.arange(modes.lmax + 1))
+    fine = grid.synthesise(modes.scale(coefficients, taper), spin=spin)
+    if hole is not None:
+        fine[:, nearest(hole, native, grid)] = np.nan
+    return fine
+
+
+def regrid_taper(native: Grid, ell: Array) -> Array:
+    """What `regrid` keeps of each multipole: all up to the coarse grid's band limit."""
+    beyond = np.clip((ell - native.lmax) / (native.highest_ell + 1 - native.lmax), 0, 1)
+    return np.asarray((1 + np.cos(np.pi * beyond)) / 2)
+
+
+def find_hole(values: Array) -> Flags | None:
+    if np.isfinite(values.sum()):
+        return None
+    return np.asarray(~np.isfinite(values).all(0))
+
+
+def union(regions: Sequence[Flags | None]) -> Flags | None:
+    present = [region for region in regions if region is not None]
+    return reduce(np.logical_or, present) if present else None
+
+
+def find_predictors(values: Sequence[Array], holes: Sequence[Flags | None], region: Flags) -> Array:
+    """[channel, channel]: each channel that has holes of its own, regressed on the others."""
+    predictors = np.zeros((len(values), len(values)))
+    missing = union(holes)
+    if missing is None or all(h is not None and np.array_equal(h, missing) for h in holes):
+        return predictors
+    pixels = np.flatnonzero(region)
+    pixels = pixels[:: len(pixels) // MOST_SAMPLES | 1]
+    sample = np.array([own[:, pixels] for own in values], float)
+    sample = (sample - sample.mean(-1, keepdims=True)).reshape(len(values), -1)
+    scale = np.linalg.norm(sample, axis=1) + 1e-300
+    correlation = sample @ sample.T / np.outer(scale, scale)
+    for channel, hole in enumerate(holes):
+        if hole is None:
+            continue
+        # A channel that lacks much of the same sky has nothing to say about it.
+        helpful = np.array([h is None or np.mean(h[hole]) < 0.5 for h in holes])
+        among = correlation[np.ix_(helpful, helpful)] + 1e-12 * np.eye(helpful.sum())
+        slopes = np.linalg.solve(among, correlation[helpful, channel])
+        predictors[channel, helpful] = slopes * scale[channel] / scale[helpful]
+    return predictors
+
+
+def _fill(layout: Layout, maps: list[Array]) -> None:
+    """Predict each hole from the other channels, and continue what they miss from its edge."""
+    depth = fill_depth(layout.grid, layout.blur)
+    fillers: dict[int, Filler] = {}
+    for channel, hole in enumerate(layout.holes):
+        if hole is None:
+            continue
+        twins = (f for c, f in fillers.items() if np.array_equal(np.asarray(layout.holes[c]), hole))
+        fillers[channel] = next(twins, None) or Filler(layout.grid, hole, depth)
+        fillers[channel].fill(maps[channel])
+    corrections = {}
+    for channel, filler in fillers.items():
+        if layout.predictors[channel].any():
+            # Filling is linear, so only what it misses of the prediction has to be added.
+            near = filler.pixels
+            exact = np.tensordot(layout.predictors[channel], [own[:, near] for own in maps], 1)
+            smooth = np.zeros_like(maps[channel])
+            smooth[:, near] = exact
+            filler.fill(smooth)
+            corrections[channel] = near, exact - smooth[:, near]
+    for channel, (near, correction) in corrections.items():
+        maps[channel][:, near] += correction
+
+
+def restack(layout: Layout, values: Sequence[Array]) -> Stack:
+    """Other maps of the same channels. Their own gaps are added to the layout's holes."""
+    gaps = [find_hole(own) for own in values]
+    holes = tuple(union(pair) for pair in zip(layout.holes, gaps, strict=True))
+    missing = union(gaps)
+    if missing is not None:
+        region = ~missing if layout.region is None else layout.region & ~missing
+        layout = replace(layout, holes=holes, region=region)
+    return make_stack(layout, values)
+
+
+def filter_maps(stack: Stack, weights: Array) -> Array:
+    """[output, stokes, pixel] from weights[field or 1, ell, output, channel].
+
+    The last row is applied to the pixels, so that no scale is lost, and only the difference from it
+    goes through a transform. Weights that do not depend on ell cost none.
+    """
+    layout = stack.layout
+    rest = weights[:, -1].mean(0)
+    size = np.abs(weights).max(axis=(0, 1)) * NEGLIGIBLE
+    if isinstance(layout.grid, Flat) and np.any(np.abs(weights - rest) > size):
+        rest = 0 * rest if layout.lmax == layout.grid.lmax else rest
+    maps = mix_pixels(rest, stack.values) if np.any(np.abs(rest) > size) else None
+    if maps is None:
+        maps = np.zeros((len(rest), *stack.values[0].shape), np.float32)
+    change = weights[:, :-1] - rest
+    needed = np.any(np.abs(change) > size, axis=(0, 3))
+    if needed.any():
+        modes = layout.grid.modes(max(np.flatnonzero(needed.any(1))[-1], 2))
+        outputs = np.flatnonzero(needed.any(0))
+        mixed = mix_modes(change[:, :, outputs], stack.coefficients, modes)
+        for output, coefficients in zip(outputs, mixed, strict=True):
+            maps[output] += layout.grid.synthesise(coefficients, spin=layout.spin)
+    return maps

@@ -1,1 +1,0 @@
-"""Reading channel maps and their descriptions, and writing maps."""

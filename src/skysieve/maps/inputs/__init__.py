@@ -1,0 +1,1 @@
+"""From run.toml, FITS files and arrays to an observation."""

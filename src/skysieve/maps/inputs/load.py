@@ -1,0 +1,222 @@
+"""From a run.toml, a list of maps or `Channel` objects, to what the fit takes."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from skysieve.core.errors import InputError, refuse_above, refuse_unknown
+from skysieve.core.journal import Journal
+from skysieve.maps.data.channels import Channel, ChannelMap, Observation
+from skysieve.maps.inputs.images import distortion
+from skysieve.maps.inputs.opening import open_source
+from skysieve.maps.inputs.plan import ChannelPlan, make_plan
+from skysieve.maps.inputs.reading import read_channel, read_mask
+from skysieve.maps.inputs.regrid import common_grid
+from skysieve.maps.inputs.resample import cut_patch, patch_grid, rotate
+from skysieve.maps.inputs.runfile import Run, is_run_file, read_run
+from skysieve.maps.inputs.sky import run_model
+from skysieve.maps.inputs.source import release_caches
+from skysieve.maps.model.components import ComponentLike
+from skysieve.maps.model.mixing import SkyModel
+from skysieve.maps.pixels.frames import FRAME_NAMES
+from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
+from skysieve.maps.settings import MapSettings
+
+MAX_CHANNELS = 100
+MAX_VALUES = 8_000_000_000  # 32 GB; Planck's nine IQU maps hold 0.8 billion
+MAX_DISTORTION = 0.15
+SPLIT_NAME = re.compile(r"half|split|hm[12]|(odd|even)ring|(survey|year)[-_]?\d")
+
+
+@dataclass(frozen=True)
+class Planned:
+    """A run whose descriptions have all been checked. `mask` is a path or a map in memory."""
+
+    run: Run
+    settings: MapSettings
+    mask: Any
+    plans: list[ChannelPlan]
+    grid: Grid
+    patch: Flat | None
+
+
+def load_inputs(
+    channels: Any,
+    components: Sequence[ComponentLike] | None = None,
+    journal: Journal | None = None,
+    **options: Any,
+) -> tuple[Observation, SkyModel, MapSettings]:
+    """Read and convert everything. The model is checked before any map is read.
+
+    `channels` is a run.toml, or a sequence of paths and `Channel` objects. `options` are the fields
+    of `MapSettings` that the caller set; they win over the run file. `mask` may be a map in memory.
+    """
+    journal = journal or Journal()
+    with journal.stage("reading"):
+        planned = plan_run(as_run(channels), options, journal)
+        model = planned_model(planned, components, journal)
+        return _observe(planned, journal), model, planned.settings
+
+
+def load_observation(channels: Any, journal: Journal | None = None, **options: Any) -> Observation:
+    """The maps alone, as `load_inputs` reads them."""
+    journal = journal or Journal()
+    return _observe(plan_run(as_run(channels), options, journal), journal)
+
+
+def plan_run(run: Run, options: Mapping[str, Any], journal: Journal) -> Planned:
+    settings, mask = _settings(run, options)
+    plans = _plans(run, settings.stokes or "I", journal)
+    grid = common_grid([plan.source for plan in plans], [plan.frame for plan in plans])
+    if isinstance(grid, Flat) and (change := distortion(grid)) > MAX_DISTORTION:
+        journal.warn(f"Pixel sizes vary by {change:.0%} over the image, which is treated as flat")
+    return Planned(run, settings, mask, plans, grid, _patch(grid, plans, settings))
+
+
+def planned_model(
+    planned: Planned, components: Sequence[ComponentLike] | None, journal: Journal
+) -> SkyModel:
+    bands, settings = [plan.band for plan in planned.plans], planned.settings
+    stokes = settings.stokes or "I"
+    return run_model(planned.run, components, bands, stokes, settings.patch_nside, journal)
+
+
+def as_run(channels: Any) -> Run:
+    """Any input as a run. Among bare files, one whose name says "mask" is the mask."""
+    items = [channels] if isinstance(channels, str | os.PathLike | Channel) else list(channels)
+    paths = [Path(item) for item in items if isinstance(item, str | os.PathLike)]
+    for path in paths:
+        if is_run_file(path):
+            if len(items) > 1:
+                raise InputError(path, "it is given along with other inputs", "Give it alone")
+            return read_run(path)
+    masks = [path for path in paths if "mask" in path.name.lower().replace("masked", "")]
+    mask = masks[0] if len(masks) == 1 else None
+    kept = [item for item in items if not isinstance(item, str | os.PathLike) or Path(item) != mask]
+    if not kept:
+        raise InputError(
+            "channels", "there is no map", "Give a run.toml, or a map for each channel"
+        )
+    specs = tuple(item if isinstance(item, Channel) else Channel(item) for item in kept)
+    return Run("channels", specs, settings={"mask": mask} if mask else {})
+
+
+def _settings(run: Run, options: Mapping[str, Any]) -> tuple[MapSettings, Any]:
+    """The settings, and the mask, which they keep only if it is a path."""
+    refuse_unknown(options, MapSettings)
+    values = {**run.settings, **{key: value for key, value in options.items() if value is not None}}
+    mask = values.pop("mask", None)
+    path = Path(mask) if isinstance(mask, str | os.PathLike) else None
+    return MapSettings(mask=path, **values), mask
+
+
+def _plans(run: Run, stokes: str, journal: Journal) -> list[ChannelPlan]:
+    refuse_above(run.source, "channels", len(run.channels), MAX_CHANNELS, "Combine some first")
+    plans = []
+    for number, spec in enumerate(run.channels, 1):
+        plan = make_plan(spec, open_source(spec, spec.name or f"channel {number}"), stokes)
+        if plan.stokes:
+            plans.append(plan)
+        else:
+            journal.note(f"{plan.source.name} has no Q and U, and is left out")
+    if "Q" in stokes and not any("Q" in plan.stokes for plan in plans):
+        raise InputError(run.source, "no map holds Q and U", 'Set stokes = "I", or set columns')
+    count = len(stokes) * sum(plan.source.grid.size for plan in plans)
+    refuse_above(run.source, "pixel values", count, MAX_VALUES, "Degrade the maps")
+    seen = [(plan.source.name, plan.spec.hdu, plan.layers) for plan in plans]
+    for plan, key in zip(plans, seen, strict=True):
+        if seen.count(key) > 1 and isinstance(plan.spec.map, str | os.PathLike):
+            raise InputError(plan.source.name, "it is given for two channels", "List it once")
+    if run.folder is None:
+        _check_splits(plans)
+    _check_resolution(plans, journal)
+    return plans
+
+
+def _check_splits(plans: Sequence[ChannelPlan]) -> None:
+    """A wildcard easily takes in a map along with its halves, which share its noise."""
+    files = [plan for plan in plans if not plan.source.in_memory]
+    parts = [plan for plan in files if SPLIT_NAME.search(Path(plan.source.name).name.lower())]
+    for part, whole in product(parts, files):
+        if whole not in parts and whole.band.frequency == part.band.frequency:
+            cause = f"by its name it is a split of {whole.source.name}, and shares its noise"
+            raise InputError(part.source.name, cause, "Leave it out, or give splits in a run.toml")
+
+
+def _check_resolution(plans: Sequence[ChannelPlan], journal: Journal) -> None:
+    unknown = [plan for plan in plans if plan.beam is None]
+    if len(unknown) == len(plans) and not any(plan.instrument for plan in plans):
+        journal.note("No beams are given: the maps are taken to share one resolution")
+    elif unknown:
+        plan = next((plan for plan in unknown if plan.instrument), unknown[0])
+        cause = "its beam is not known, though other channels have one"
+        if plan.instrument:
+            cause = f"it was smoothed or regridded, so {plan.instrument.name}'s beam may not apply"
+        remedy = 'Set its beam in a run.toml, as in beam = "1 deg"; "0 arcmin" means none'
+        raise InputError(plan.source.name, cause, remedy)
+    if any(plan.facts["beam"] == "built in" for plan in plans):
+        journal.warn("Built-in beams are Gaussian: for precise small scales, give beam files")
+    if any(plan.native and plan.band.ghz is None for plan in plans):
+        journal.note(
+            "Bands are taken at their centre frequencies; give bandpass for precise indices"
+        )
+
+
+def _observe(planned: Planned, journal: Journal) -> Observation:
+    run, settings, mask, plans = planned.run, planned.settings, planned.mask, planned.plans
+    grid, patch, stokes = planned.grid, planned.patch, settings.stokes or "I"
+    if settings.mask is not None and run.folder is None:
+        journal.note(f"The mask is {settings.mask}")
+    try:
+        fitted = None if mask is None else read_mask(mask, patch or grid, plans[0].source, journal)
+        channels = []
+        for plan in plans:
+            channel = read_channel(plan, stokes, _pixel_window(plan, planned, journal), journal)
+            channel = replace(channel, grid=replace(channel.grid, frame=plan.frame or grid.frame))
+            channels.append(cut_patch(channel, patch) if patch else _placed(channel, grid, journal))
+    finally:
+        release_caches()
+    names = [channel.name for channel in channels]
+    for index, name in enumerate(names):
+        if names.count(name) > 1:
+            channels[index] = replace(channels[index], name=f"{name} ({index + 1})")
+    from_archive = run.folder is None and not any(plan.source.in_memory for plan in plans)
+    automatic = from_archive and mask is None and isinstance(patch or grid, Sphere)
+    return Observation(patch or grid, tuple(channels), stokes, fitted, automatic, run.source)
+
+
+def _pixel_window(plan: ChannelPlan, planned: Planned, journal: Journal) -> bool:
+    """An archive map has one even when smoothed, and so has a map that was put on its grid."""
+    if planned.settings.pixel_window is not None:
+        return planned.settings.pixel_window
+    archive = [other.source.grid.shape for other in planned.plans if other.instrument]
+    shared = plan.source.grid.shape in archive
+    if shared and not plan.instrument and plan.spec.pixel_window is None:
+        journal.note("Maps on the grid of an archive map are taken to have its pixel window")
+    return shared
+
+
+def _patch(grid: Grid, plans: Sequence[ChannelPlan], settings: MapSettings) -> Flat | None:
+    if settings.patch_centre is None:
+        if settings.patch_size is not None or settings.patch_pixels is not None:
+            raise InputError("patch_size", "the patch has no centre", "Set patch_centre too")
+        return None
+    coarsest = min((plan.source.grid for plan in plans), key=lambda each: each.size)
+    if isinstance(coarsest, Flat):
+        raise InputError("patch_centre", "the maps are images already", "Leave it out")
+    if grid.frame is None:
+        cause = "it states no frame, so the patch cannot be placed"
+        raise InputError(plans[0].source.name, cause, 'Set it, as in frame = "galactic"')
+    return patch_grid(settings.patch_centre, settings.patch_size, settings.patch_pixels, coarsest)
+
+
+def _placed(channel: ChannelMap, grid: Grid, journal: Journal) -> ChannelMap:
+    if isinstance(grid, Flat):
+        return replace(channel, grid=grid)
+    if channel.grid.frame != grid.frame:
+        journal.note(f"{channel.source} is rotated to {FRAME_NAMES[grid.frame]} coordinates")
+    return rotate(channel, grid.frame)

@@ -1,0 +1,1 @@
+"""Emission laws, components, and the mixing matrix that they give."""

@@ -1,0 +1,1 @@
+"""The result, its verdict and its files."""

@@ -1,0 +1,91 @@
+"""Small maps and curves for the report, which has neither the inputs nor the model."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from skysieve.core.arrays import Array, Flags
+from skysieve.maps.analysis.groups import Analysis
+from skysieve.maps.data.projection import unexplained
+from skysieve.maps.model.emission import Bandpass
+from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
+from skysieve.maps.pixels.linear import faded, mix_modes
+
+PREVIEW_NSIDE = 64
+PREVIEW_SIDE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Preview:
+    """Of intensity or of polarisation.
+
+    channels, residuals  [channel, stokes, pixel] on `grid`, in uK_RJ. A residual is what the
+                         components do not explain, smoothed, and without its monopole and dipole.
+    region               [pixel]: true where the model was fitted.
+    frequencies          [channel], GHz. mixing: [channel, component].
+    laws                 by component, [2, point]: GHz, and uK_RJ for a unit amplitude.
+    """
+
+    stokes: str
+    grid: Grid
+    names: tuple[str, ...]
+    components: tuple[str, ...]
+    frequencies: Array
+    mixing: Array
+    laws: dict[str, Array]
+    channels: Array
+    residuals: Array
+    region: Flags
+
+
+def make_preview(group: Analysis) -> Preview:
+    filters, layout, stack = group.filters, group.filters.layout, group.stack
+    grid, pixels = _sample(layout.sky, layout.grid)
+    modes = layout.grid.modes(min(layout.lmax, grid.lmax))
+    weights = unexplained(layout, filters.mixing)[None]
+    if isinstance(grid, Sphere) or modes.lmax < layout.grid.lmax:
+        weights = faded(weights, modes.lmax)
+    coefficients = mix_modes(weights, stack.coefficients, modes)
+    if isinstance(grid, Sphere):
+        residuals = grid.synthesise(coefficients, spin=layout.spin)
+    else:
+        residuals = layout.grid.synthesise(coefficients, spin=layout.spin)[..., pixels]
+    channels = np.array([own[:, pixels] for own in stack.values])
+    for index, hole in enumerate(layout.holes):
+        if hole is not None:
+            channels[index][:, hole[pixels]] = residuals[index][:, hole[pixels]] = np.nan
+    return Preview(
+        stokes=layout.stokes,
+        grid=grid,
+        names=layout.names,
+        components=filters.components,
+        frequencies=group.fit.model.frequencies,
+        mixing=filters.mixing,
+        laws=_laws(group),
+        channels=channels,
+        residuals=residuals,
+        region=np.ones(len(pixels), bool) if layout.region is None else layout.region[pixels],
+    )
+
+
+def _sample(sky: Grid, working: Grid) -> tuple[Grid, Array]:
+    """A coarse grid, and the pixels of the working grid that stand for it."""
+    if isinstance(sky, Sphere):
+        small = replace(sky, nside=min(sky.nside, PREVIEW_NSIDE))
+        return small, sky.pixels_at(small.positions(np.arange(small.size)))
+    step = -(-max(sky.shape) // PREVIEW_SIDE)
+    y, x = (np.arange(0, side, step) for side in sky.shape)
+    wcs = sky.wcs if sky.wcs is None or step == 1 else sky.wcs[::step, ::step]
+    size = (sky.pixel_size[0] * step, sky.pixel_size[1] * step)
+    flat = Flat((len(y), len(x)), size, wcs, sky.frame, sky.east_left)
+    return flat, (y[:, None] * working.shape[-1] + x).ravel()
+
+
+def _laws(group: Analysis) -> dict[str, Array]:
+    model, laws = group.fit.model, {}
+    ghz = np.geomspace(model.frequencies.min() / 1.2, model.frequencies.max() * 1.2, 80)
+    smooth = replace(model, bands=tuple(Bandpass(float(each)) for each in ghz))
+    for index, entry in enumerate(model.components):
+        own = smooth if entry.kind == "continuum" else model
+        laws[entry.name] = np.array([own.frequencies, own.column(index, group.fit.theta)])
+    return laws

@@ -1,0 +1,129 @@
+"""What a fit says of itself: its parameters, its goodness, and whether to trust it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from skysieve.core.arrays import Array
+from skysieve.core.journal import Journal
+from skysieve.maps.analysis.groups import Analysis
+from skysieve.maps.outputs.result import POLARISED_SUFFIX, Estimate
+from skysieve.maps.power.ecsv import Columns
+
+LOW_CHI2 = 0.7
+MOST_UNEXPLAINED = 0.25  # of a channel's power
+
+
+def suffix(group: Analysis, groups: Sequence[Analysis]) -> str:
+    """What follows the names of this group's parameters."""
+    return POLARISED_SUFFIX if group is not groups[0] else ""
+
+
+def estimates(group: Analysis, ending: str) -> dict[str, Estimate]:
+    fit, found = group.fit, {}
+    fitted = dict(zip(fit.model.free, zip(fit.theta, fit.errors, strict=True), strict=True))
+    for parameter in fit.model.parameters:
+        value, error = fitted.get(parameter, (parameter.start, 0.0))
+        status = "fitted" if parameter in fitted else "fixed"
+        status = "prior" if parameter.name in fit.on_prior else status
+        status = "bound" if parameter.name in fit.on_bound else status
+        found[parameter.name + ending] = Estimate(
+            float(value), float(error), parameter.unit, status
+        )
+    return found
+
+
+def all_estimates(groups: Sequence[Analysis]) -> tuple[dict[str, Estimate], tuple[str, ...], Array]:
+    """Every parameter, the names of the fitted ones, and their covariance."""
+    found = {k: v for group in groups for k, v in estimates(group, suffix(group, groups)).items()}
+    fitted = tuple(p.name + suffix(group, groups) for group in groups for p in group.fit.model.free)
+    covariance, first = np.zeros((len(fitted), len(fitted))), 0
+    for group in groups:
+        span = slice(first, first := first + len(group.fit.theta))
+        covariance[span, span] = group.fit.covariance
+    return found, fitted, covariance
+
+
+def judge(group: Analysis, ending: str, journal: Journal) -> None:
+    fit, goodness, stokes = group.fit, group.goodness, group.observation.stokes
+    stated = all(channel.variance is not None for channel in group.observation.channels)
+    if not goodness.freedom.any():
+        spare = f"In {stokes}, no channel is left over"
+        journal.warn(f"{spare} to test the model.")
+        if any(c.variance is None and c.splits is None for c in group.observation.channels):
+            journal.distrust(f"{spare} to measure the noise. State it, or give splits.")
+    if not fit.converged:
+        journal.distrust(f"The fit in {stokes} did not converge. Fix a parameter, or give priors.")
+    for name, estimate in estimates(group, ending).items():
+        if estimate.status == "bound":
+            journal.distrust(
+                f"{name} ended on its bound, {estimate.value:g}. Check the channels' units and "
+                "frequencies and the list of components, or widen the bound."
+            )
+        elif estimate.status == "prior":
+            journal.warn(f"The data say too little of {name}: it rests on a prior.")
+    if group.misfits and goodness.unexplained.max() > MOST_UNEXPLAINED:
+        names = np.array(group.observation.names)[goodness.unexplained > MOST_UNEXPLAINED]
+        journal.distrust(
+            f"The components leave much of {', '.join(names)} unexplained in {stokes}. Check every "
+            "channel's unit, frequency and beam, and the list of components."
+        )
+    if not goodness.fits:
+        weights = (
+            "" if group.filters.measured is None else ", and the CMB uses measured covariances"
+        )
+        journal.warn(
+            f"The model does not fit {stokes} to within the noise: the reduced chi-square is "
+            f"{goodness.overall:.3g}, and up to {np.nanmax(goodness.chi2):.3g} on some scales. "
+            f"Errors have grown to match{weights}."
+        )
+    elif goodness.unexplained.any() and not stated:
+        journal.warn(
+            f"In {stokes}, channels share what was taken for noise, so the sky holds more than the "
+            "model does. Errors allow for that only in part."
+        )
+    elif group.misfits:
+        journal.warn(
+            f"The noise in {stokes} was estimated scale by scale, so it takes up any misfit of the "
+            "model, and the chi-square is no test. Errors include what was taken up."
+        )
+    elif stated and goodness.overall < min(
+        LOW_CHI2, 1 - 5 * np.sqrt(2 / (goodness.freedom.sum() + 1))
+    ):
+        journal.warn(
+            f"The stated noise in {stokes} seems too high (reduced chi-square "
+            f"{goodness.overall:.2g}), which biases the spectra low. "
+            "Leave it out to have it estimated."
+        )
+
+
+def quality(group: Analysis) -> dict[str, Any]:
+    layout = group.filters.layout
+    return {
+        "converged": group.fit.converged,
+        "iterations": group.fit.iterations,
+        "reduced_chi2": group.goodness.overall,
+        "degrees_of_freedom": round(group.goodness.freedom.sum()),
+        "model_fits": group.goodness.fits,
+        "unexplained_share": max(group.goodness.unexplained.max(), 0),
+        "fitted_fraction": 1.0 if layout.region is None else layout.region.sum() / layout.sky.size,
+        "cmb_filter": "model" if group.filters.measured is None else "measured",
+        "wiener": "exact" if group.filters.exact else "harmonic",
+        **group.fit.details,
+    }
+
+
+def goodness_table(groups: Sequence[Analysis]) -> Columns:
+    """One row for each field and bin; a column for each channel, NaN where it plays no part."""
+    names, rows = groups[0].observation.names, []
+    for group in groups:
+        binned, goodness = group.binned, group.goodness
+        channels = np.full((len(binned.count), len(names)), np.nan)
+        channels[:, [names.index(name) for name in group.observation.names]] = goodness.channels
+        fields = np.array(["T"] if group.observation.stokes == "I" else ["E", "B"])[binned.field]
+        first, _, last = binned.ell.T.astype(int)
+        rows.append([fields, first, last, binned.count, goodness.chi2, goodness.error, *channels.T])
+    labels = ["field", "ell_min", "ell_max", "modes", "chi2", "chi2_error"]
+    labels += [f"chi2_of_{name}" for name in names]
+    return Columns(dict(zip(labels, map(np.concatenate, zip(*rows, strict=True)), strict=True)))
