@@ -62,7 +62,7 @@ def sample_spectra(
         images={key: DATA[n] for n, key in enumerate(("data", "model", "residual"))},
         unit=UNIT,
         header=fits.Header(header | cards),
-        spectral_header=spectral_cards(wavelength, air=True),
+        spectral_header=spectral_cards(wavelength, "air"),
         summary=make_summary("stars", Journal(), inputs=[], settings={}, quality={}),
         sky_header=fits.Header(SKY),
     )

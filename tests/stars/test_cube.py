@@ -137,6 +137,7 @@ def test_manga(saved):
     images = {"FLUX": DATA, "IVAR": ONES / 4, "MASK": flags("i4", 1024, 8)}
     hdus = cube_hdus(cards, {"INSTRUME": "MaNGA"}, **images)
     assert_allclose(open_cube(hdus).wavelength, 5000 * np.exp(np.arange(12) / 50))
+    hdus[1].header["CD3_3"] = 5000 * np.log(1.4) / 59
     hdus.append(fits.ImageHDU(GRIDS["log"][:12], name="WAVE"))
     cube = open_cube(saved(hdus))
     data, variance = everything(cube)
@@ -152,7 +153,7 @@ def test_named_extensions():
     assert not open_cube(hdus, extensions=["B"]).has_variance
     for extensions, message in [
         (None, "several cubes"),
-        ("B,NOISE", "NOISE:sigma"),
+        ("B,A", "A:sigma"),
         ("B,NOIZE", "Did you mean 'NOISE'"),
         ("B,NOISE:sigam", "Did you mean 'sigma'"),
         ("BAD", "not a cube"),
@@ -209,7 +210,7 @@ def test_bad_options(options, message):
     ("cards", "message"),
     [
         (SKY, "no wavelength axis"),
-        (SKY | AXIS | {"CUNIT3": ""}, "not a unit of length"),
+        (SKY | AXIS | {"CUNIT3": ""}, "no unit.*--wavelength-unit"),
         (SKY | AXIS | {"CTYPE3": "FREQ"}, "not a wavelength"),
         (SKY | AXIS | {"CD3_3": 0.0}, "ordered"),
         (SKY | AXIS | {"CTYPE2": "RA---TAN"}, "WCS"),
@@ -267,7 +268,7 @@ def test_fsf_keywords_give_a_hint():
 
 
 @pytest.mark.parametrize("grid", GRIDS)
-@pytest.mark.parametrize("cards", [SKY | AXIS, AXIS])
+@pytest.mark.parametrize("cards", [SKY, {}])
 def test_a_written_cube_opens_as_the_same(tmp_path, grid, cards):
     hdus = cube_hdus(cards, {"OBJECT": "long " * 30})
     hdus.append(fits.ImageHDU(GRIDS[grid][:12], name="WAVE"))

@@ -18,13 +18,16 @@ class FitError(SkysieveError):
 
 
 class InputError(SkysieveError, ValueError):
-    """Bad input. `source` is the file, option or argument at fault."""
+    """Bad input. `source` is the file, option or argument at fault.
+
+    If a fact is missing that the user can supply, `key` is the setting that does so.
+    """
 
     exit_status = 2
 
-    def __init__(self, source: object, cause: str, remedy: str) -> None:
-        super().__init__(str(source), cause, remedy)
-        self.source, self.cause, self.remedy = str(source), cause, remedy
+    def __init__(self, source: object, cause: str, remedy: str, key: str | None = None) -> None:
+        super().__init__(str(source), cause, remedy, key)
+        self.source, self.cause, self.remedy, self.key = str(source), cause, remedy, key
 
     def __str__(self) -> str:
         return f"{self.source}: {self.cause.rstrip('.')}. {self.remedy.rstrip('.')}."

@@ -46,6 +46,10 @@ def extract(
             extensions=settings.extensions or None,
             wavelength_range=settings.wavelength_range,
             region=settings.region,
+            wavelength_unit=settings.wavelength_unit,
+            spaxel_size=settings.spaxel_size,
+            medium=settings.medium,
+            journal=journal,
         )
         if catalog is not None:
             catalog = read_catalog(

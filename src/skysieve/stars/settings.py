@@ -62,6 +62,15 @@ class StarSettings:
     extensions: tuple[str, ...] = ()
     """The cube's extensions by name: data, then noise, then mask. Known instruments need none."""
 
+    wavelength_unit: str | None = None
+    """The unit of the cube's wavelengths, such as Angstrom, nm or um, in place of the header's."""
+
+    spaxel_size: tuple[float, ...] = ()
+    """Arcsec, for a cube without sky coordinates: one number, or two for x and y."""
+
+    medium: Literal["air", "vacuum"] | None = None
+    """Whether the wavelengths are in air or in vacuum, in place of what the header says."""
+
     filter: Path | None = None
     """A passband's curve, for synthetic magnitudes to compare with the catalogue's."""
 

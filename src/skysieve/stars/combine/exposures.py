@@ -16,8 +16,8 @@ from skysieve.core.threads import thread_map
 from skysieve.stars.combine.frames import LIGHT_SPEED, Resampler, common_grid, velocity_corrections
 from skysieve.stars.combine.identity import Star, identify, star_names
 from skysieve.stars.combine.stack import MOTION_SIGMAS, band_means, median, stack, transparency
-from skysieve.stars.inputs.headers import parse_unit
-from skysieve.stars.inputs.wavelengths import in_air, spectral_cards
+from skysieve.stars.inputs.units import parse_unit
+from skysieve.stars.inputs.wavelengths import spectral_cards, stated_medium
 from skysieve.stars.model.flags import PlaneFlag, StarFlag
 from skysieve.stars.outputs.result import Spectra, read_spectra
 
@@ -123,7 +123,7 @@ def combine_spectra(
         images={},
         unit=results[0].unit,
         header=_header([result.header for result in results], frame),
-        spectral_header=spectral_cards(wavelength, in_air(results[0].spectral_header)),
+        spectral_header=spectral_cards(wavelength, stated_medium(results[0].spectral_header)),
         summary=make_summary("combined", journal, inputs=names, settings={}, quality=quality),
         exposures=Table(log, units={"exptime": "s", "velocity_correction": "km/s"}),
     )
@@ -146,9 +146,13 @@ def _load(
             cause = f"it holds the same spectra as {seen[sample]}, which would count twice"
             raise InputError(name, cause, "Give each exposure once")
         seen[sample] = name
-        if in_air(result.spectral_header) != in_air(results[0].spectral_header):
-            cause = f"of it and {names[0]}, one has wavelengths in air and one in vacuum"
-            raise InputError(name, cause, "Reduce both cubes in the same way")
+        if stated_medium(result.spectral_header) != stated_medium(results[0].spectral_header):
+            own, first = (
+                stated_medium(each.spectral_header) or "an unknown medium"
+                for each in (result, results[0])
+            )
+            cause = f"its wavelengths are in {own}, but those of {names[0]} are in {first}"
+            raise InputError(name, cause, "Reduce both cubes in the same way, or see --medium")
         if not result.summary.get("trusted", True):
             journal.distrust(f"{name} is not trusted: {' '.join(result.summary['problems'])}")
     return names, results

@@ -10,6 +10,7 @@ from astropy.io import fits
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal
+from skysieve.stars.inputs.instruments import recognise
 from skysieve.stars.inputs.wavelengths import even_step
 
 LIGHT_SPEED = erfa.CMPS / 1e3
@@ -18,8 +19,6 @@ LIGHT_SPEED = erfa.CMPS / 1e3
 _SOLAR = ("BARYCENT", "HELIOCEN")
 """They differ by at most 13 m/s."""
 _MOVING = ("TOPOCENT", "GEOCENTR")
-_SITES = {"ESO-VLT": (-70.4045, -24.6268), "KECK": (-155.4747, 19.8260)}
-"""Longitude and latitude in degrees."""
 _ON_GRID = 0.01
 """In planes. An exposure this close to the common grid is not interpolated."""
 
@@ -54,9 +53,8 @@ def barycentric_velocity(name: str, header: fits.Header) -> float:
         raise InputError(name, cause, "Add that to the header of its spectra.fits")
     date = header["MJD-OBS"] + header.get("EXPTIME", 0) / 2 / erfa.DAYSEC
     velocity = erfa.epv00(erfa.DJM0, date)[1]["v"] * erfa.DAU / erfa.DAYSEC
-    for telescope, site in _SITES.items():
-        if header["SPECSYS"] == "TOPOCENT" and telescope in header.get("TELESCOP", "").upper():
-            velocity += erfa.pvtob(*np.radians(site), 0, 0, 0, 0, erfa.era00(erfa.DJM0, date))["v"]
+    if header["SPECSYS"] == "TOPOCENT" and (site := recognise(header).site):
+        velocity += erfa.pvtob(*np.radians(site), 0, 0, 0, 0, erfa.era00(erfa.DJM0, date))["v"]
     return float(velocity @ erfa.s2c(*np.radians([header["RA"], header["DEC"]])) / 1e3)
 
 

@@ -9,16 +9,17 @@ from skysieve.stars.inputs import columns
 from skysieve.stars.inputs.catalog import catalog_sheet, read_catalog, star_ids
 from skysieve.stars.inputs.coordinates import sky_positions, stated_epoch
 from skysieve.stars.inputs.cube import Cube, open_cube
-from skysieve.stars.inputs.wavelengths import even_step, in_air
+from skysieve.stars.inputs.wavelengths import even_step, stated_medium
 
 _SAMPLED_PLANES = 25
 
 
 def describe_cube(source: Any, **options: Any) -> dict[str, str]:
     """Lines of text by topic. `options` are those of `open_cube`."""
-    cube = open_cube(source, **options)
+    journal = Journal()
+    cube = open_cube(source, journal=journal, **options)
     (planes, ny, nx), wavelength = cube.shape, cube.wavelength
-    step, medium = even_step(wavelength), "air" if in_air(cube.spectral_header) else "vacuum"
+    step, medium = even_step(wavelength), stated_medium(cube.spectral_header) or "air or vacuum"
     grid = "uneven steps" if step is None else f"steps of {step:.4g}"
     lines = {
         "kind": "cube",
@@ -34,6 +35,8 @@ def describe_cube(source: Any, **options: Any) -> dict[str, str]:
             *centre, *cube.pixel_scale
         )
     lines |= _sampled(cube)
+    if said := journal.warnings + journal.notes:
+        lines["notes"] = " ".join(said)
     if cube.psf_hint is not None:
         blue, red = cube.psf_hint.fwhm[[0, -1]]
         lines["stated PSF"] = f"FWHM {blue:.2f} to {red:.2f} arcsec"

@@ -1,4 +1,4 @@
-"""What a cube's header says about the sky, the flux unit and the observation."""
+"""What a cube's header says about the sky and the observation."""
 
 import re
 import warnings
@@ -10,12 +10,20 @@ import numpy as np
 from astropy.io import fits
 from astropy.wcs import WCS, FITSFixedWarning
 
+from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
 from skysieve.core.fitsfile import header_text
+from skysieve.stars.inputs.instruments import Instrument
+from skysieve.stars.inputs.units import parse_unit
+from skysieve.stars.inputs.wavelengths import SPECTRAL_TYPES
 
 NOMINAL_PIXEL = 0.2
 """Arcsec: a MUSE spaxel, assumed for a cube that has no sky coordinates."""
 
+_WIDEST_SPAXEL = 300.0
+"""Arcsec. A wider one is a size in arcsec that was written as degrees."""
+_AXIS_CARD = re.compile(r"(CTYPE|CUNIT|CRVAL|CRPIX|CDELT|CROTA|CD|PC|PV|PS)([123])(?:_(\d+))?")
+_STEP_CARDS = (re.compile(r"(CD|PC)[12]_[12]|(CDELT|CROTA)[12]"), re.compile(r"(CD|PC)3_3|CDELT3"))
 _SKY_CARD = re.compile(
     r"(CTYPE|CUNIT|CRVAL|CRPIX|CDELT|CROTA)[12]|(CD|PC)[12]_[12]|PV[12]_\d+|L(ON|AT)POLE"
 )
@@ -43,10 +51,38 @@ def merged_header(*headers: fits.Header) -> dict[str, Any]:
     cards = {}
     for card in (card for header in headers for card in header.cards):
         try:
-            cards[card.keyword] = card.value
+            if not isinstance(card.value, fits.card.Undefined):
+                cards[card.keyword] = card.value
         except fits.VerifyError:
             continue
     return cards
+
+
+def cube_cards(primary: fits.Header, own: fits.Header) -> dict[str, Any]:
+    """The cards of the data's header, and what the primary one adds. An axis takes its step from
+    only one of them, since CD, PC and CDELT from two would mix."""
+    inherited, cards = merged_header(primary), merged_header(own)
+    for pattern in _STEP_CARDS:
+        if any(map(pattern.fullmatch, cards)):
+            inherited = {key: inherited[key] for key in inherited if not pattern.fullmatch(key)}
+    return inherited | cards
+
+
+def spectral_axis_last(cards: dict[str, Any]) -> tuple[dict[str, Any], int]:
+    """The cards with the spectral axis as number 3, and the number that it has in the file."""
+    kinds = {n: str(cards.get(f"CTYPE{n}")).upper() for n in (3, 1, 2)}
+    axis = next((n for n, kind in kinds.items() if kind.startswith(SPECTRAL_TYPES)), 3)
+    order = [n for n in "123" if int(n) != axis] + [str(axis)]
+
+    def renumbered(key: str) -> str:
+        if not (found := _AXIS_CARD.fullmatch(key)):
+            return key
+        stem, first, second = found.groups()
+        if stem in ("CD", "PC") and second in order:
+            second = str(order.index(second) + 1)
+        return f"{stem}{order.index(first) + 1}" + (f"_{second}" if second else "")
+
+    return {renumbered(key): value for key, value in cards.items()}, axis
 
 
 def celestial_wcs(name: str, header: dict[str, Any]) -> Any:
@@ -82,47 +118,40 @@ def sky_cards(wcs: Any) -> fits.Header:
     return header
 
 
-def pixel_scale(wcs: Any) -> tuple[float, float]:
-    """Arcsec a pixel along x and y."""
-    if wcs is None:
-        return NOMINAL_PIXEL, NOMINAL_PIXEL
-    x, y = 3600 * np.hypot(*wcs.pixel_scale_matrix)
-    return float(x), float(y)
+def spaxel_sides(name: str, cards: dict[str, Any], wcs: Any, given: Any) -> Array | None:
+    """Arcsec along x and y, or None if nothing says. `given` is the user's, as one or two sizes."""
+    sides = None
+    if wcs is not None:
+        sides = 3600 * np.hypot(*wcs.pixel_scale_matrix)
+    elif all(_angle(cards, n) for n in (1, 2)):  # offsets, with no place on the sky
+        steps = [cards.get(f"CD{n}_{n}", cards.get(f"CDELT{n}", 0)) for n in (1, 2)]
+        matrix = [[steps[0], cards.get("CD1_2", 0)], [cards.get("CD2_1", 0), steps[1]]]
+        sides = np.hypot(*np.array(matrix, float)) * [_angle(cards, n) for n in (1, 2)]
+        sides = sides if (sides > 0).all() and (sides < _WIDEST_SPAXEL).all() else None
+    if sides is not None and sides.max() > _WIDEST_SPAXEL:
+        cause = f"by its sky coordinates (WCS), a spaxel is {sides.max():g} arcsec wide"
+        raise InputError(name, cause, "Give the CD matrix or CDELT in the unit of CUNIT")
+    if given is None or not np.size(given):
+        return sides
+    asked = np.ravel(u.Quantity(given, u.arcsec).value)
+    if asked.size > 2 or not (np.isfinite(asked) & (asked > 0)).all():
+        cause = f"{given} is not a size"
+        raise InputError("--spaxel-size", cause, "Give arcsec: one number, or two for x and y")
+    if wcs is None or sides is None:
+        return np.resize(asked, 2)
+    if not np.allclose(asked, sides, rtol=0.02):
+        cause = "its sky coordinates give spaxels of {:.4g} x {:.4g} arcsec".format(*sides)
+        raise InputError(name, cause, "Leave out --spaxel-size, or correct the WCS")
+    return np.asarray(sides)
 
 
-def flux_unit(name: str, text: str, wcs: Any) -> tuple[str, float]:
-    """The unit of flux a spaxel, and the factor that takes the stored values to it."""
-    text = re.sub(r"\s*/\s*(spaxel|pixel|pix)\b", "", text.strip(), flags=re.IGNORECASE)
-    if kcwi := re.fullmatch(r"FLAM(\d*)", text):
-        return f"10**(-{kcwi[1] or 0})*erg/s/cm**2/Angstrom", 1.0
-    unit = parse_unit(text)
-    if unit is None or not any(base.is_equivalent((u.rad, u.sr)) for base in unit.bases):
-        return header_text(text), 1.0
-    if wcs is None:
-        cause = f"it is a surface brightness ({text}), but has no WCS to give a spaxel's area"
-        raise InputError(name, cause, "Add the WCS, or convert it to flux a spaxel")
-    area = abs(np.linalg.det(wcs.pixel_scale_matrix)) * u.deg**2
-    angular = u.CompositeUnit(1, *zip(*_angular_parts(unit), strict=True))
-    factor, rest = float((area * angular).to_value(u.one)), unit / angular
-    if rest == u.MJy:
-        return "Jy", factor * 1e6
-    return str(rest), factor
+def _angle(cards: dict[str, Any], axis: int) -> float | None:
+    """The arcsec in an axis's unit."""
+    unit = parse_unit(str(cards.get(f"CUNIT{axis}", "")))
+    return None if unit is None or not unit.is_equivalent(u.arcsec) else float(unit.to(u.arcsec))
 
 
-def _angular_parts(unit: Any) -> list[tuple[Any, int]]:
-    parts = zip(unit.bases, unit.powers, strict=True)
-    return [(base, power) for base, power in parts if base.is_equivalent((u.rad, u.sr))]
-
-
-def parse_unit(text: str) -> Any:
-    """An astropy unit from the text of BUNIT, or None if it is not understood."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", u.UnitsWarning)
-        unit = u.Unit(re.sub(r"\bAng\b", "Angstrom", text), parse_strict="silent")
-    return None if isinstance(unit, u.UnrecognizedUnit) else unit
-
-
-def observation_cards(cards: dict[str, Any]) -> fits.Header:
+def observation_cards(cards: dict[str, Any], instrument: Instrument) -> fits.Header:
     """The date, exposure time, pointing and velocity frame, under their standard keywords."""
     header = fits.Header()
     for key, sources in _TEXT_CARDS.items():
@@ -134,7 +163,7 @@ def observation_cards(cards: dict[str, Any]) -> fits.Header:
     if start := _start(cards, header.get("MJD-OBS")):
         header["DATE-OBS"] = start.isoformat(timespec="milliseconds")
         header.setdefault("MJD-OBS", (start - _MJD_ZERO) / timedelta(days=1))
-    if not header.get("SPECSYS") and (frame := _velocity_frame(cards)):
+    if not header.get("SPECSYS") and (frame := _velocity_frame(cards, instrument)):
         header["SPECSYS"] = frame
     return header
 
@@ -150,16 +179,16 @@ def _start(cards: dict[str, Any], mjd: float | None) -> datetime | None:
     return None if mjd is None else _MJD_ZERO + timedelta(days=mjd)
 
 
-def _velocity_frame(cards: dict[str, Any]) -> str | None:
+def _velocity_frame(cards: dict[str, Any], instrument: Instrument) -> str | None:
     """The correction that a pipeline applied, where it recorded that without SPECSYS."""
-    if str(cards.get("INSTRUME")).upper() == "MANGA":
-        return "HELIOCEN"
-    applied = cards.get("VCORRTYP")  # KCWI
+    applied = instrument.frame_card and cards.get(instrument.frame_card)
     for key, value in cards.items():
         if key.startswith("ESO PRO REC") and value == "rvcorr":
             applied = cards.get(key.replace("NAME", "VALUE"))
     said = str(applied or "").lower()
-    return next((frame for word, frame in _FRAMES.items() if said.startswith(word)), None)
+    return next(
+        (frame for word, frame in _FRAMES.items() if said.startswith(word)), instrument.frame
+    )
 
 
 def julian_year(header: fits.Header) -> float | None:

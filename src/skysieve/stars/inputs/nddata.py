@@ -11,8 +11,8 @@ from astropy.wcs import WCS
 
 from skysieve.core.errors import InputError
 from skysieve.core.fitsfile import header_text
+from skysieve.stars.inputs.extensions import UNCERTAINTY_CLASSES
 from skysieve.stars.inputs.headers import merged_header
-from skysieve.stars.inputs.layouts import UNCERTAINTY_CLASSES
 
 _WCS_CARD = re.compile(r"(CD|PC)\d_\d|(CDELT|CROTA)\d")
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from skysieve.core.arrays import Array, Flags
-from skysieve.stars.inputs.layouts import ANY_BIT
 
 _CHUNK_VOXELS = 1 << 18
 """Converted at a time, so that the several passes over them stay in the processor's cache."""
@@ -26,7 +25,8 @@ class Voxels:
     noise: Any
     noise_kind: str
     flags: tuple[Any, ...]
-    fatal_bits: int
+    fatal_bits: int | None
+    """Those that spoil a voxel, or None if all do."""
     planes: range
     """The stored plane behind each plane of the cube."""
     gain: float = 1.0
@@ -69,6 +69,11 @@ class Voxels:
         # A variance of zero marks padding. Without variances, only the zeros themselves do.
         return replace(self, gain=gain, padding=empty if self.noise is None else None)
 
+    def any_good(self) -> bool:
+        """Whether any voxel can be used. The middle planes nearly always answer at once."""
+        order = np.argsort(np.abs(np.arange(len(self.planes)) - len(self.planes) / 2))
+        return any(np.isfinite(self.read(plane, plane + 1)[0]).any() for plane in order)
+
     def _fill(self, planes: range, data: Array, variance: Array | None) -> None:
         _convert(_take(self.data, planes), self.gain, data)
         good = np.isfinite(data)
@@ -95,7 +100,7 @@ class Voxels:
         flagged = np.zeros((len(planes), *self.data.shape[1:]), bool)
         for stored in self.flags:
             flags = _take(stored, planes)
-            if self.fatal_bits != ANY_BIT and flags.dtype.kind in "iu" and flags.itemsize > 1:
+            if self.fatal_bits is not None and flags.dtype.kind in "iu" and flags.itemsize > 1:
                 flags = flags & self.fatal_bits
             flagged |= flags != 0
         return flagged

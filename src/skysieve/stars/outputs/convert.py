@@ -10,7 +10,8 @@ from astropy.table import QTable
 from astropy.wcs import WCS
 
 from skysieve.core.errors import SkysieveError
-from skysieve.stars.inputs.headers import celestial_wcs, parse_unit
+from skysieve.stars.inputs.headers import celestial_wcs
+from skysieve.stars.inputs.units import parse_unit
 from skysieve.stars.inputs.wavelengths import wavelength_table
 from skysieve.stars.outputs.result import Spectra, star_rows
 

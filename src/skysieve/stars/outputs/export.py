@@ -15,8 +15,8 @@ from skysieve.core.blocks import card_text, hdu_bytes
 from skysieve.core.errors import InputError, suggest
 from skysieve.core.fitsfile import header_text, stamp
 from skysieve.core.journal import Journal
-from skysieve.stars.inputs.headers import parse_unit
-from skysieve.stars.inputs.wavelengths import even_step, in_air
+from skysieve.stars.inputs.units import parse_unit
+from skysieve.stars.inputs.wavelengths import even_step, stated_medium
 from skysieve.stars.model.flags import StarFlag
 from skysieve.stars.outputs.result import Spectra, star_rows
 
@@ -97,7 +97,8 @@ def _observation_cards(spectra: Spectra) -> fits.Header:
         header.remove(key, ignore_missing=True)
     if "MJD-OBS" in header:
         header["JUL-DATE"] = header["MJD-OBS"] + _MJD_ZERO
-    header["AIRORVAC"] = "air" if in_air(spectra.spectral_header) else "vacuum"
+    if medium := stated_medium(spectra.spectral_header):
+        header["AIRORVAC"] = medium
     header["LONGSTRN"] = "OGIP 1.0"
     stamp(header)
     return header

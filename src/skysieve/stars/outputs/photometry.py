@@ -9,8 +9,8 @@ import numpy as np
 from skysieve.core.arrays import Array
 from skysieve.core.journal import Journal
 from skysieve.stars.alignment.detection import robust_sigma
-from skysieve.stars.inputs.headers import parse_unit
 from skysieve.stars.inputs.passband import Passband
+from skysieve.stars.inputs.units import parse_unit
 from skysieve.stars.model.flags import StarFlag
 from skysieve.stars.outputs.result import Spectra
 
