@@ -53,6 +53,7 @@ def sample_spectra(
         wavelength=wavelength,
         flux=flux.astype(np.float32),
         error=np.where(np.isnan(flux), np.nan, error).astype(np.float32),
+        scale_error=np.linspace(0.01, 0.02, len(wavelength), dtype=np.float32),
         dq=np.isnan(flux).astype(np.uint8),
         stars=stars,
         skipped=Table({"id": [9999], "mag": [np.nan], "reason": ["outside"], "merged_into": [""]}),

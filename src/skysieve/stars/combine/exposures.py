@@ -114,6 +114,7 @@ def combine_spectra(
         wavelength=wavelength,
         flux=flux,
         error=error,
+        scale_error=np.full(len(wavelength), np.nan, np.float32),
         dq=dq,
         stars=table,
         skipped=_never_measured(results, stars),

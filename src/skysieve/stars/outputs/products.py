@@ -57,6 +57,7 @@ def gather(cube: Cube, scene: Scene, solution: Solution, star_table: StarTable) 
         flux=flux,
         error=error,
         dq=dq,
+        scale_error=np.full(len(cube.wavelength), scene.scale_error, np.float32),
         stars=table,
         skipped=star_table.skipped(cube, scene),
         psf=_psf_table(cube, scene, solution),

@@ -27,6 +27,7 @@ _TABLES = {
     "calibration": "NOISE",
     "exposures": "EXPOSURES",
 }
+_SCALE_ERROR = "SCALE_ERR"
 _IMAGE_PREFIX = "WHITE_"
 _REPEATED_CARDS = ("SPECSYS", "DATE-OBS", "MJD-OBS")
 """They belong to the spectral WCS, which is read from one extension alone."""
@@ -44,6 +45,10 @@ class Spectra:
 
     error: Array
     """[star, plane], float32: the 1-sigma error, neighbours included."""
+
+    scale_error: Array
+    """[plane], float32: the relative 1-sigma error that all fluxes share, which `error` leaves out.
+    It is smooth in wavelength."""
 
     dq: Array
     """[star, plane], uint8: bits of `PlaneFlag`."""
@@ -101,6 +106,7 @@ def write_spectra(spectra: Spectra, folder: Path) -> None:
         fits.ImageHDU(spectra.flux, axes + unit, "FLUX"),
         fits.ImageHDU(spectra.error, axes + unit, "ERR"),
         fits.ImageHDU(spectra.dq, axes, "DQ"),
+        fits.ImageHDU(spectra.scale_error, spectra.spectral_header, _SCALE_ERROR),
     ]
     for key, name in _TABLES.items():
         if getattr(spectra, key).colnames:
@@ -125,7 +131,12 @@ def read_spectra(folder: Path, *, mapped: bool = False) -> Spectra:
                 raise InputError(folder / FILE_NAME, cause, "Extract the spectra again")
         flux, error, dq = (hdus[name].data for name in ("FLUX", "ERR", "DQ"))
         images = [hdu for hdu in hdus if hdu.name.startswith(_IMAGE_PREFIX)]
+        if _SCALE_ERROR in hdus:
+            scale_error = _native(hdus[_SCALE_ERROR].data)
+        else:  # results of 0.1.0 have one value for all planes, and combined ones none
+            scale_error = np.full(flux.shape[1], summary["quality"].get("scale_error"), np.float32)
         return Spectra(
+            scale_error=scale_error,
             wavelength=np.array(hdus[TABLE_NAME].data["wavelength"], float).ravel(),
             flux=flux if mapped else _native(flux),
             error=error if mapped else _native(error),
