@@ -16,8 +16,7 @@ from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.filtering.reconstruct import reconstruct
 from skysieve.maps.outputs.previews import Preview
 from skysieve.maps.outputs.result import APPLIED_KIND, ComponentMaps, Separation, read_stored
-from skysieve.maps.pixels.frames import grid_words
-from skysieve.maps.pixels.geometry import Flat, Grid
+from skysieve.maps.outputs.verdict import UNSOLVED
 from skysieve.maps.varying.flatten import flatten
 
 FREQUENCY_TOLERANCE = 0.01
@@ -29,8 +28,8 @@ def apply_filters(
     """The linear operation that made `result`, with its weights, holes and beams. Nothing is
     fitted. Channels are matched by frequency; their own noise and beams are not used."""
     stored = read_stored(result) if isinstance(result, Path) else vars(result)
-    if not _same_grid(observation.grid, stored["grid"]):
-        cause = f"it is {grid_words(observation.grid)}, and the result {grid_words(stored['grid'])}"
+    if not observation.grid.matches(stored["grid"]):
+        cause = f"it is {observation.grid}, and the result {stored['grid']}"
         raise InputError(observation.source, cause, "Give maps on the result's grid")
     units, wieners = [], []
     with journal.stage("maps"):
@@ -70,9 +69,6 @@ def apply_filters(
     )
 
 
-UNSOLVED = "The Wiener solution did not converge. Set wiener to harmonic, or mask the noisiest sky."
-
-
 def by_component(filters: Sequence[Filters], maps: Sequence[Array | None]) -> dict[str, Array]:
     """Each component's [stokes, pixel] on the sky, from each group's [component, stokes, pixel]."""
     planes: dict[str, list[Array]] = {}
@@ -80,12 +76,6 @@ def by_component(filters: Sequence[Filters], maps: Sequence[Array | None]) -> di
         for name, plane in zip(own.components, own.layout.crop(np.asarray(values)), strict=True):
             planes.setdefault(name, []).append(plane)
     return {name: own[0] if len(own) == 1 else np.concatenate(own) for name, own in planes.items()}
-
-
-def _same_grid(grid: Grid, other: Grid) -> bool:
-    if isinstance(grid, Flat) and isinstance(other, Flat):
-        return grid.shape == other.shape and np.allclose(grid.pixel_size, other.pixel_size, 1e-4, 0)
-    return grid.shape == other.shape and (grid.frame or other.frame) == (other.frame or grid.frame)
 
 
 def _match(observation: Observation, wanted: Preview) -> list[ChannelMap]:

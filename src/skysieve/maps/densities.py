@@ -12,6 +12,7 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
+from skysieve.core.numerics import spline_matrix
 
 CELLS = 200
 SPLINES = 44
@@ -146,17 +147,11 @@ def _blur(edges: Array, rms: float) -> Array:
     return np.asarray(chance)
 
 
-def _spline_basis() -> Array:
-    """[cell, spline]: uniform cubic B-splines."""
-    gap = np.abs(np.linspace(1, SPLINES - 2, CELLS)[:, None] - np.arange(SPLINES))
-    return np.asarray((np.maximum(2 - gap, 0) ** 3 - 4 * np.maximum(1 - gap, 0) ** 3) / 6)
-
-
 def _deconvolve(
     counts: Array, blur: Array, widths: Array, smoothing: float | None
 ) -> tuple[Array, float]:
     """The probability of each cell, and the penalty's weight, by penalised Fisher scoring."""
-    basis, order = _spline_basis(), 3
+    basis, order = spline_matrix(np.linspace(1, SPLINES - 2, CELLS), SPLINES), 3
     difference = np.diff(np.eye(SPLINES), order, axis=0)
     roughness = difference.T @ difference
     log_widths = np.log(widths / widths.mean())

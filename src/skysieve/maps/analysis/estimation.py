@@ -1,5 +1,6 @@
 """From a stack of maps to the spectral parameters, by either estimator, and any unknown noise."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -19,8 +20,9 @@ from skysieve.maps.fitting.misfit import with_regional_scatter
 from skysieve.maps.fitting.noise import NoiseModel
 from skysieve.maps.identifiability import check_identifiable
 from skysieve.maps.model.mixing import SkyModel
-from skysieve.maps.pixels.geometry import Sphere
 from skysieve.maps.settings import MapSettings
+
+type Estimator = Callable[[Stack, SkyModel, MapSettings, Journal], Fit]
 
 FIRST_LMAX = 192
 LAST_OCTAVE = 0.1  # of the information; steep foregrounds have as much again on all smaller scales
@@ -52,9 +54,9 @@ def estimate(stack: Stack, model: SkyModel, settings: MapSettings, journal: Jour
         journal.note("The fit leaves out point sources that stood out of its first residuals.")
         stack = stack.with_layout(replace(stack.layout, region=region))
         found = _estimate(stack, model, settings, journal)
-    if settings.method == "lagged":
+    if other := ESTIMATORS.get(settings.method):
         with journal.stage("fit"):
-            return replace(found, fit=_fit_lagged(found.stack, model, settings, journal))
+            return replace(found, fit=other(found.stack, model, settings, journal))
     if found.misfits and len(model.free):
         with journal.stage("fit"):
             fit = with_regional_scatter(found.fit, found.stack, found.binned, found.goodness)
@@ -65,9 +67,9 @@ def estimate(stack: Stack, model: SkyModel, settings: MapSettings, journal: Jour
 def estimate_alone(stack: Stack, model: SkyModel, settings: MapSettings, journal: Journal) -> Fit:
     """The parameters, with no more work than they need."""
     layout, known = stack.layout, not np.isnan(stack.layout.noise).any()
-    if settings.method == "lagged" and known:
-        return _fit_lagged(stack, model, settings, journal)
-    if known and isinstance(layout.grid, Sphere) and layout.lmax > 2 * FIRST_LMAX:
+    if known and (other := ESTIMATORS.get(settings.method)):
+        return other(stack, model, settings, journal)
+    if known and not layout.grid.has_border and layout.lmax > 2 * FIRST_LMAX:
         large = Stack(layout.up_to(FIRST_LMAX), stack.values)
         found = _estimate(large, model, settings, journal)
         if not found.goodness.exceeds_noise and _last_octave(found) < LAST_OCTAVE:
@@ -77,7 +79,7 @@ def estimate_alone(stack: Stack, model: SkyModel, settings: MapSettings, journal
 
 def _estimate(stack: Stack, model: SkyModel, settings: MapSettings, journal: Journal) -> Estimation:
     layout = stack.layout
-    if settings.method == "likelihood":
+    if settings.method not in ESTIMATORS:
         _check_once(model)
     with journal.stage("covariances"):
         binned = measure(stack, make_weighting(layout))
@@ -123,3 +125,7 @@ def _fit_lagged(stack: Stack, model: SkyModel, settings: MapSettings, journal: J
     from skysieve.maps.lagged.method import fit_lagged
 
     return fit_lagged(stack, model, settings, journal)
+
+
+ESTIMATORS: Mapping[str, Estimator] = {"lagged": _fit_lagged}
+"""By `method`. The likelihood has no entry: it runs first, to give these any unknown noise."""

@@ -1,6 +1,6 @@
 """From a global analysis to one that follows the indices over the sky."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.settings import MapSettings
 from skysieve.maps.varying.cells import Cells, cells_of, patch_side
 from skysieve.maps.varying.fit import FELL_BACK, ON_BOUND, IndexFit, fit_index_maps
-from skysieve.maps.varying.flatten import Variation, flatten, make_variation
+from skysieve.maps.varying.flatten import flatten, make_variation
 
 NOISE_ROUNDS = 6
 NOISE_SETTLED = 0.7  # in the logarithm of a channel's noise power
@@ -22,28 +22,11 @@ MOST_LEAK = 10.0  # the same; beyond it the measured covariance gives the better
 MOST_ON_BOUND = 0.02  # of the fitted sky
 
 
-@dataclass(frozen=True, eq=False)
-class Followed:
-    """`analysis` is of the flattened maps. If nothing varies it is the global one.
-
-    index_maps  by parameter: "value", "error" and "flag", each [pixel] on the sky's grid.
-    leaks       [component, stokes, pixel]: the error that those of the indices leave in each map.
-    """
-
-    analysis: Analysis
-    variation: Variation | None = None
-    index_maps: dict[str, dict[str, Array]] = field(default_factory=dict)
-    leaks: Array | None = None
-
-    def add_leaks(self, errors: Array) -> None:
-        if self.leaks is not None:
-            np.hypot(errors, self.leaks, out=errors)
-
-
-def follow_indices(first: Analysis, settings: MapSettings, journal: Journal) -> Followed:
+def follow_indices(first: Analysis, settings: MapSettings, journal: Journal) -> Analysis:
+    """The analysis of the maps with that variation taken out, or `first` if nothing varies."""
     group, model, analysis = first.observation, first.fit.model, first
     if not any(parameter.patch_nside for parameter in model.free):
-        return Followed(first)
+        return first
     unknown = np.array([c.variance is None and c.splits is None for c in group.channels])
     misfit = np.any(first.goodness.chi2 - 1 > MISFIT * first.goodness.error)
     # The global fit takes the indices' variation for noise, so unknown noise is found again.
@@ -71,7 +54,7 @@ def follow_indices(first: Analysis, settings: MapSettings, journal: Journal) -> 
         cells = cells_of(layout.grid, indices.shape)
         maps = _index_maps(indices, cells, layout)
         leaks = indices.leaks.astype(np.float32)[..., cells.index]
-    return Followed(replace(analysis, fit=indices.fit), variation, maps, leaks)
+    return replace(analysis, fit=indices.fit, variation=variation, index_maps=maps, leaks=leaks)
 
 
 def _model_serves(indices: IndexFit, filters: Filters) -> bool:

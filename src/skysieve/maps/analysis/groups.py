@@ -1,8 +1,8 @@
 """From one Stokes group's maps to its fitted parameters, and from those to its filters."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -26,8 +26,11 @@ from skysieve.maps.fitting.likelihood import Profile
 from skysieve.maps.fitting.misfit import misfit_pattern
 from skysieve.maps.model import emission
 from skysieve.maps.model.mixing import SkyModel
-from skysieve.maps.pixels.geometry import Sphere
 from skysieve.maps.settings import MapSettings
+from skysieve.maps.varying.flatten import Variation
+
+POLARISED_SUFFIX = "_polarised"
+"""In an IQU run, it marks the parameters of Q and U, as in "dust.beta_polarised"."""
 
 WHOLE_SKY = 0.97
 LARGEST_FALSE_DIPOLE = 100.0  # uK rms, about that of all the anisotropy
@@ -41,6 +44,9 @@ class Analysis:
     correlations  [component, component].
     excess        [field, ell, component]: the factor by which misfit raises each map's noise power.
     misfits       whether the sky may hold more than the model and the noise.
+    variation     where indices vary: what was taken out of the maps in `stack`.
+    index_maps    by parameter: "value", "error" and "flag", each [pixel] on the sky's grid.
+    leaks         [component, stokes, pixel]: the error that those of the indices leave in each map.
     """
 
     observation: Observation
@@ -52,11 +58,19 @@ class Analysis:
     filters: Filters
     excess: Array
     misfits: bool
+    variation: Variation | None = None
+    index_maps: dict[str, dict[str, Array]] = field(default_factory=dict)
+    leaks: Array | None = None
+
+    @property
+    def stokes(self) -> str:
+        return self.observation.stokes
 
     def error_maps(self, maps: Maps, beam: float) -> Array:
         """[component, stokes, pixel]: the errors of its `maps`, whose widest beam is in arcmin."""
         local = misfit_pattern(self.stack, self.filters.mixing) if self.misfits else None
-        return error_maps(self.filters, self.stack, self.fit, maps, self.excess, local, beam)
+        errors = error_maps(self.filters, self.stack, self.fit, maps, self.excess, local, beam)
+        return errors if self.leaks is None else np.hypot(errors, self.leaks, out=errors)
 
 
 @contextmanager
@@ -157,10 +171,15 @@ def _filters(
 def _dipole_is_sky(filters: Filters, stack: Stack) -> bool:
     """On part of a sphere the CMB itself looks like a dipole, though never a large one."""
     layout, cmb = filters.layout, filters.cmb
-    if cmb is None or not layout.holed or not isinstance(layout.grid, Sphere):
+    if cmb is None or not layout.holed or layout.grid.has_border:
         return False
     seen = layout.channels_present() >= len(filters.components)
     if seen.mean() > WHOLE_SKY or stack.low_orders is None or stack.removed is None:
         return False
     dipole = stack.low_orders.map(filters.model_weights[0, cmb] @ stack.removed[:, 0])
     return bool(dipole[seen].std() < LARGEST_FALSE_DIPOLE)
+
+
+def suffix(group: Analysis, groups: Sequence[Analysis]) -> str:
+    """What follows the names of this group's parameters."""
+    return POLARISED_SUFFIX if group is not groups[0] else ""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from skysieve.core.arrays import Array, Flags
-from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
+from skysieve.maps.pixels.geometry import Grid
 from skysieve.maps.pixels.linear import over_blocks
 from skysieve.maps.pixels.masks import grow, pixel_side
 
@@ -32,7 +32,7 @@ def find_point_sources(grid: Grid, values: Array, fwhm: float) -> tuple[Array, A
     pixels = np.unique(np.concatenate(found))
     if not len(pixels):
         return pixels, np.zeros(0)
-    rings = values[:, _rings(grid, pixels, max(1.5 * fwhm, 2 * pixel_side(grid)))]
+    rings = values[:, grid.around(pixels, max(1.5 * fwhm, 2 * pixel_side(grid)) * _RINGS)]
     peak = values[:, pixels, None]
     rings = np.where(np.isfinite(rings), rings, peak)
     level = _median(rings)[..., None]
@@ -68,7 +68,7 @@ def cover_point_sources(
 
 def brightest_sky(grid: Grid, tracers: Sequence[Array], usable: Flags, spin: int) -> Flags:
     """[pixel]: where any of the smoothed tracers[stokes, pixel] is brightest."""
-    width = TRACER_BEAM if isinstance(grid, Sphere) else 8 * pixel_side(grid)
+    width = 8 * pixel_side(grid) if grid.has_border else TRACER_BEAM
     sigma = max(width, 3 * pixel_side(grid)) / np.sqrt(8 * np.log(2))
     modes = grid.modes(min(int(5 / sigma), grid.lmax))
     beam = np.exp(-0.5 * (np.arange(modes.lmax + 1) * sigma) ** 2)
@@ -115,13 +115,3 @@ def _candidates(samples: Array, gap: int) -> Array:
 def _median(rings: Array) -> Array:
     """Over the last axis. On so few values np.median is several times slower."""
     return np.asarray(np.sort(rings)[..., rings.shape[-1] // 2])
-
-
-def _rings(grid: Grid, pixels: Array, radius: float) -> Array:
-    """[pixel, 32]: two rings of pixels round each."""
-    offsets, centre = radius * _RINGS, grid.positions(pixels)
-    if isinstance(grid, Flat):
-        return grid.pixels_at(centre[:, None] + offsets)
-    east = np.cross([0, 0, 1], centre)
-    east /= np.linalg.norm(east, axis=-1, keepdims=True)
-    return grid.pixels_at(centre[:, None] + offsets @ np.stack([east, np.cross(centre, east)], 1))

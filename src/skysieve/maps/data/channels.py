@@ -14,47 +14,91 @@ FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
 
 @dataclass(frozen=True, eq=False)
 class Channel:
-    """One channel for `separate_maps`. The fields are the keys of `[[channel]]` in run.toml.
+    """One frequency channel for `separate_maps`. The fields are the keys of `[[channel]]`.
 
-    A map is a path, an array, a Quantity, an NDData or an HDU. An array is [pixel] or
+    A *map* is a path, an array, a Quantity, an NDData or an HDU. An array is [pixel] or
     [stokes, pixel] in HEALPix, and [y, x] or [stokes, y, x] for an image; it is never changed. A
-    quantity is an astropy Quantity or a string such as "30 GHz".
+    *quantity* is an astropy Quantity or a string such as "30 GHz". What is given here wins over a
+    header.
+
+    Parameters
+    ----------
+    map : map
+        The sky. NaN and UNSEEN mark pixels with no data.
+    frequency : quantity, optional
+        The band's centre.
+    unit : str or Unit, optional
+        Such as "uK_CMB", "K_RJ" or "MJy/sr".
+    beam : quantity, path or array, optional
+        A FWHM, a file, or b(l) from l = 0.
+    bandpass : path or pair of arrays, optional
+        A file, or (frequencies, transmission).
+    noise_rms : quantity, optional
+        Of one pixel, or a depth such as "5 uK_CMB arcmin". With no noise given, it is estimated.
+    noise_rms_map, noise_variance_map, noise_inverse_variance_map, hits_map : map, optional
+        The noise of each pixel. Give one at most; `hits_map` needs `sigma0`.
+    sigma0 : quantity, optional
+        The rms of one hit.
+    polarisation_noise_rms : quantity, optional
+        As `noise_rms`, for Q and U where they differ from I.
+    noise_beam : quantity, path or array, optional
+        The smoothing that the noise went through after the level given here.
+    splits : pair of maps, optional
+        The same sky with independent noise, such as half missions.
+    name : str, optional
+        Default: the frequency.
+    instrument : str, optional
+        A built-in channel, such as "planck-143" or "wmap-ka", or "none" to recognise nothing.
+    hdu : int or str, optional
+        The HDU to read.
+    columns : int, str or list, optional
+        The table columns or image planes to read, one for each Stokes parameter.
+    ordering : {"ring", "nested"}, optional
+        Of a HEALPix map.
+    frame : {"galactic", "equatorial", "ecliptic"}, optional
+        Of the map's coordinates.
+    polarisation_convention : {"COSMO", "IAU"}, optional
+        The sign of U. Default: COSMO.
+    pixel_window : bool, optional
+        Whether the map includes its pixels' window.
+    wcs : astropy.wcs.WCS, optional
+        For an image in memory.
+    pixel_size : quantity, optional
+        For an image with no WCS.
+
+    Examples
+    --------
+    >>> import numpy as np, skysieve
+    >>> sky = np.zeros(12 * 16**2)
+    >>> channel = skysieve.Channel(sky, "143 GHz", "uK_CMB", beam="7.3 arcmin", ordering="ring")
+    >>> channel.frequency
+    '143 GHz'
     """
 
     map: Any
     frequency: Any = None
     unit: Any = None
     beam: Any = None
-    """A FWHM; a file; or an array of b(l) from l = 0."""
     bandpass: Any = None
-    """A file, or a pair (frequencies, transmission)."""
     noise_rms: Any = None
-    """Of one pixel, or a depth such as "5 uK_CMB arcmin"."""
     noise_rms_map: Any = None
     noise_variance_map: Any = None
     noise_inverse_variance_map: Any = None
     hits_map: Any = None
     sigma0: Any = None
-    """The rms of one hit."""
     polarisation_noise_rms: Any = None
-    """As `noise_rms`, for Q and U where they differ from I."""
     noise_beam: Any = None
-    """The smoothing that the noise went through after the level given here, as `beam`."""
     splits: Any = None
-    """Two maps of the same sky with independent noise, such as half missions."""
     name: str | None = None
     instrument: str | None = None
-    """A built-in channel, such as "planck-143" or "wmap-ka", or "none" to recognise nothing."""
     hdu: int | str | None = None
     columns: Any = None
-    """The table columns or image planes to read, one for each Stokes parameter."""
     ordering: str | None = None
     frame: str | None = None
     polarisation_convention: str | None = None
     pixel_window: bool | None = None
     wcs: Any = None
     pixel_size: Any = None
-    """For an image with no WCS."""
 
 
 @dataclass(frozen=True, eq=False)

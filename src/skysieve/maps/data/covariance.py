@@ -17,7 +17,7 @@ from skysieve.maps.data.layout import NEGLIGIBLE_BEAM, Layout
 from skysieve.maps.data.stack import Stack, analyse_all
 from skysieve.maps.data.weighting import Weighting, last_binned, matched_coefficients, tiers
 from skysieve.maps.pixels.coupling import Coupling
-from skysieve.maps.pixels.geometry import Flat, Grid, Modes
+from skysieve.maps.pixels.geometry import Grid, Modes
 from skysieve.maps.pixels.linear import diagonal, gram, matrix_power, over_blocks, transpose
 
 PARSEVAL_ERROR = 1e-5  # added to the rest, so that an error of quadrature never hides a source
@@ -187,7 +187,7 @@ def _couple(grid: Grid, spectra: Array, taper: Array) -> Array:
 def with_rest(binned: Binned, stack: Stack) -> Binned:
     """Unweighted bins, and one more in each field for what lies beyond a sphere's band limit."""
     layout, last, fields = stack.layout, last_binned(stack.layout), np.unique(binned.field)
-    if not layout.same_beam or isinstance(layout.grid, Flat) or binned.ell.max() < last:
+    if not layout.same_beam or layout.grid.complete or binned.ell.max() < last:
         return binned
     inside = np.tensordot(binned.count, binned.covariance, 1)
     inside += sum(

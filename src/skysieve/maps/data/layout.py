@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from skysieve.core.arrays import Array, Flags
-from skysieve.maps.pixels.geometry import Flat, Grid, Modes
+from skysieve.maps.pixels.geometry import Grid, Modes
 from skysieve.maps.pixels.masks import pixel_side
 
 NEGLIGIBLE_BEAM = 1e-6
@@ -125,7 +125,7 @@ class Layout:
 
 def pad(maps: Array, sky: Grid, grid: Grid, value: float) -> Array:
     """maps[..., pixel] on `sky`, in a corner of `grid`, with `value` elsewhere."""
-    if not isinstance(sky, Flat) or grid.size == sky.size:
+    if grid.size == sky.size:
         return maps
     images = np.full((*maps.shape[:-1], *grid.shape), value, maps.dtype)
     images[..., : sky.shape[0], : sky.shape[1]] = maps.reshape(*maps.shape[:-1], *sky.shape)

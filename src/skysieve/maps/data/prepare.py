@@ -25,7 +25,6 @@ from skysieve.maps.data.stack import (
     union,
 )
 from skysieve.maps.model.mixing import SkyModel
-from skysieve.maps.pixels.frames import nearest
 from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
 from skysieve.maps.pixels.masks import fill_depth, grow
 from skysieve.maps.settings import MapSettings
@@ -83,7 +82,7 @@ def prepare(
     plain = settings.output_beam is None and bool(np.all(transfer == transfer[0]))
     plain &= max(settings.lmax or 0, int(np.max(settings.bins or 0)) - 1) <= grid.lmax
     lmax = np.flatnonzero(transfer.max(0) > NEGLIGIBLE_BEAM)[-1]
-    if plain and isinstance(grid, Flat):
+    if plain and grid.complete:
         lmax = grid.lmax
     lmax = grid.modes(int(np.clip(lmax, 4, grid.lmax if plain else grid.highest_ell))).lmax
 
@@ -103,13 +102,7 @@ def prepare(
         predictors=np.zeros((len(values), len(values))),
     )
     masked = group.mask is not None or group.automatic_mask or layout.holed or layout.uneven
-    if (
-        eager
-        and isinstance(grid, Sphere)
-        and layout.same_beam
-        and not masked
-        and thread_count() > 1
-    ):
+    if eager and not grid.has_border and layout.same_beam and not masked and thread_count() > 1:
         whole = Stack(layout, tuple(values))
         with meanwhile(lambda: whole.coefficients) as finish:
             with use_threads(1):
@@ -181,8 +174,7 @@ def _noise(
     level = float(np.mean(variance, where=True if known.all() else known, dtype=float))
     if variance.shape[-1] > 1 or np.ptp(variance) > 0.01 * level:
         pattern = np.broadcast_to(variance / level, channel.values.shape).astype(np.float32)
-        if isinstance(sky, Sphere) and isinstance(channel.grid, Sphere) and channel.grid != sky:
-            pattern = nearest(pattern, channel.grid, sky)
+        pattern = channel.grid.nearest(pattern, sky)
         pattern = pad(pattern, sky, grid, np.inf)
     spectrum = np.full(lmax + 2, level * channel.grid.pixel_area)
     if channel.noise_beam is not None:

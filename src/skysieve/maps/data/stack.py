@@ -8,9 +8,7 @@ import numpy as np
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.maps.data.layout import Layout, pad
-from skysieve.maps.pixels import healpix
-from skysieve.maps.pixels.frames import nearest
-from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
+from skysieve.maps.pixels.geometry import Grid
 from skysieve.maps.pixels.linear import gram, mix_modes, mix_pixels, over_blocks
 from skysieve.maps.pixels.masks import Filler, fill_depth
 from skysieve.maps.pixels.offsets import LowOrders
@@ -40,10 +38,7 @@ class Stack:
     @cached_property
     def pixel_product(self) -> Array:
         """[channel, channel]: the integral over the sphere, by the quadrature of `analyse`."""
-        grid = self.layout.grid
-        assert isinstance(grid, Sphere)
-        rings = np.sqrt(healpix.ring_weights(grid.nside)).astype(np.float32)
-        factor = np.repeat(rings, healpix.rings(grid.nside)["nphi"].astype(int))
+        grid, factor = self.layout.grid, self.layout.grid.quadrature()
 
         def work(block: slice) -> Array:
             parts = np.stack([own[:, block] for own in self.values], dtype=float)
@@ -89,14 +84,14 @@ def find_low_orders(
     layout: Layout, weights: Array | None, grid: Grid | None = None
 ) -> LowOrders | None:
     """On `grid`, or the layout's. None for polarisation on the sphere, which has no such orders."""
-    if layout.spin and isinstance(layout.grid, Sphere):
+    if layout.spin and not layout.grid.has_border:
         return None
     return LowOrders(grid or layout.grid, weights, gradient=layout.padded)
 
 
 def regrid(values: Array, native: Grid, sky: Grid, grid: Grid, spin: int) -> Array:
     """A channel's values[stokes, pixel] on the working grid, with NaN where there are none."""
-    if not (isinstance(native, Sphere) and isinstance(grid, Sphere)) or native.size == grid.size:
+    if native.size == sky.size:
         return pad(values, sky, grid, np.nan)
     hole, filled = find_hole(values), values.copy()
     if hole is not None:
@@ -112,7 +107,7 @@ def regrid(values: Array, native: Grid, sky: Grid, grid: Grid, spin: int) -> Arr
     taper = regrid_taper(native, np.arange(modes.lmax + 1))
     fine = grid.synthesise(modes.scale(coefficients, taper), spin=spin)
     if hole is not None:
-        fine[:, nearest(hole, native, grid)] = np.nan
+        fine[:, native.nearest(hole, grid)] = np.nan
     return fine
 
 
@@ -200,7 +195,7 @@ def filter_maps(stack: Stack, weights: Array) -> Array:
     layout = stack.layout
     rest = weights[:, -1].mean(0)
     size = np.abs(weights).max(axis=(0, 1)) * NEGLIGIBLE
-    if isinstance(layout.grid, Flat) and np.any(np.abs(weights - rest) > size):
+    if layout.grid.complete and np.any(np.abs(weights - rest) > size):
         rest = 0 * rest if layout.lmax == layout.grid.lmax else rest
     maps = mix_pixels(rest, stack.values) if np.any(np.abs(rest) > size) else None
     if maps is None:

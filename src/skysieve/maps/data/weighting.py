@@ -9,7 +9,7 @@ from skysieve.core.arrays import Array, Flags
 from skysieve.maps.data.layout import Layout
 from skysieve.maps.data.stack import find_low_orders
 from skysieve.maps.pixels.coarse import average, coarser
-from skysieve.maps.pixels.geometry import Flat, Modes
+from skysieve.maps.pixels.geometry import Modes
 from skysieve.maps.pixels.masks import apodise
 
 FAINTEST_RATIO = 0.005  # a channel is not deconvolved beyond this
@@ -29,7 +29,7 @@ class Weighting:
 def make_weighting(layout: Layout) -> Weighting:
     taper = None
     if layout.region is not None:
-        width = layout.margin(8 if isinstance(layout.grid, Flat) else 4, 2)
+        width = layout.margin(8 if layout.grid.has_border else 4, 2)
         for narrower in (1, 2, 4, np.inf):  # until half of a ragged region is left
             taper = apodise(layout.grid, layout.region, width / narrower)
             if 2 * np.sum(taper**2) > np.count_nonzero(layout.region):

@@ -59,7 +59,7 @@ def _one_field(binned: Binned, response: Array, guess: Array) -> tuple[Array, Ar
     chance = np.eye(size) / count[:, None, None] + BEAM_ERROR**2 * gains @ transpose(gains)
     precision = invert_scaled(_blocks(chance) + GAIN_ERROR**2 * shared @ shared.T)
     quiet = transpose(templates) * (noise / (len(count) * NOISE_WIDTH**2 * usual[:, None]))[:, None]
-    pull = -(quiet @ (alone - guess)[..., None]).ravel()
+    score = -(quiet @ (alone - guess)[..., None]).ravel()
     ruler = transpose(root[:-1]) @ free.T
     difference = np.zeros((len(count) - 1, size, len(count), size))
     steps = np.arange(len(count) - 1)
@@ -69,14 +69,14 @@ def _one_field(binned: Binned, response: Array, guess: Array) -> tuple[Array, Ar
     )
     offset = (ruler @ np.diff(alone - guess, axis=0)[..., None])[..., 0]
     change, errors = _walk(
-        precision + _blocks(quiet @ templates), pull, difference.reshape(-1, len(pull)), offset
+        precision + _blocks(quiet @ templates), score, difference.reshape(-1, len(score)), offset
     )
     weights = (alone + (templates @ change.reshape(-1, size, 1))[..., 0]) * binned.live
     weights /= (weights @ response)[:, None] + 1e-300
     return weights / scale, np.diag(errors).reshape(-1, size).sum(1) * variance
 
 
-def _walk(precision: Array, pull: Array, difference: Array, offset: Array) -> tuple[Array, Array]:
+def _walk(precision: Array, score: Array, difference: Array, offset: Array) -> tuple[Array, Array]:
     """The posterior mean and covariance of x, whose steps are difference @ x + offset[step, i].
 
     A step is measured by the share of the map's variance that it would change. Its prior size is
@@ -89,7 +89,7 @@ def _walk(precision: Array, pull: Array, difference: Array, offset: Array) -> tu
     for _ in range(STEPS):
         stiff = difference.T / np.repeat(shares, size)
         errors = invert_scaled(precision + stiff @ difference)
-        mean = errors @ (pull - stiff @ offset.ravel())
+        mean = errors @ (score - stiff @ offset.ravel())
         moved = np.sum(((difference @ mean).reshape(offset.shape) + offset) ** 2, axis=1)
         unknown = np.sum(errors @ stiff * difference.T, axis=0).reshape(offset.shape).sum(1)
         determined = np.maximum(size - unknown, 1e-6)

@@ -12,7 +12,6 @@ from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.filtering.pixelwise import patterns_differ, solve_pixels
 from skysieve.maps.filtering.wiener import solve_wiener
 from skysieve.maps.filtering.zones import measured_cmb
-from skysieve.maps.pixels.geometry import Flat
 from skysieve.maps.pixels.linear import mix_pixels
 from skysieve.maps.pixels.masks import grow
 from skysieve.maps.pixels.offsets import LowOrders
@@ -68,7 +67,7 @@ def reconstruct(filters: Filters, stack: Stack, *, wiener: bool = True) -> Maps:
 def wiener_stands_alone(filters: Filters, stack: Stack) -> bool:
     """Whether the Wiener maps need nothing of the unit-response ones: on a whole, even sphere."""
     layout = filters.layout
-    whole = not isinstance(layout.grid, Flat) and layout.region is None and not layout.holed
+    whole = not layout.grid.has_border and layout.region is None and not layout.holed
     return whole and stack.removed is None and not filters.exact and filters.measured is None
 
 
@@ -196,7 +195,7 @@ def _restore_low_orders(filters: Filters, stack: Stack, maps: Maps, lost: Flags 
             low = stack.low_orders.map(amplitudes)
             for target in targets:
                 target[component] += low
-    if cmb is None or (layout.spin and not isinstance(layout.grid, Flat)):
+    if cmb is None or (layout.spin and not layout.grid.has_border):
         return
     seen = None if lost is None or not lost[cmb].any() else ~lost[cmb]
     clean = seen if layout.padded else None  # filled holes spoil the fit less than gaps would

@@ -74,7 +74,7 @@ def solve_wiener(
     small = coarser(grid, NSIDE_PER_ELL * lmax)
     few_weights = [average(own, grid, small) for own in weights]
 
-    def pull(u: Array, data: Sequence[Array] | Array | None = None) -> Array:
+    def gradient(u: Array, data: Sequence[Array] | Array | None = None) -> Array:
         """The operator on u, less the right-hand side if `data` are given."""
         on, inverse = (small, few_weights) if data is None else (grid, weights)
         seen = mix_modes(inner, u, modes)
@@ -98,7 +98,7 @@ def solve_wiener(
     constrained = np.einsum("flc,l->", 1 - remaining, modes.per_ell)
     start = mix_modes(transpose(to_channels) * typical, coefficients, modes)
     change, steps, converged = conjugate_gradients(
-        pull, -pull(start, values), dot, tolerance**2 * constrained
+        gradient, -gradient(start, values), dot, tolerance**2 * constrained
     )
     return WienerSolution(mix_modes(to_sources, start + change, modes), steps, converged)
 

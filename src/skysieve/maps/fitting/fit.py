@@ -118,13 +118,13 @@ class _Problem:
         mean, precision = self.prior
 
         def evaluate(point: Array) -> tuple[float, Callable[[], tuple[Array, Array]]]:
-            profile, pull = self.profile(point), precision @ (point - mean)
+            profile, slope = self.profile(point), precision @ (point - mean)
 
             def slopes() -> tuple[Array, Array]:
                 gradient, information = self.slopes(point, profile)
-                return gradient + pull, information + precision
+                return gradient + slope, information + precision
 
-            return self.cost(profile) + float((point - mean) @ pull) / 2, slopes
+            return self.cost(profile) + float((point - mean) @ slope) / 2, slopes
 
         free = np.tile([-np.inf, np.inf], (self.noise.size, 1))
         spread = np.append(self.spread, np.ones(self.noise.size))
@@ -219,8 +219,8 @@ def _allow_for_misfit(
     if not size:
         return problem, best
     model = problem.model
-    pulls = problem.profile(best.point).scores(model.slopes(best.point), model.owners).gradient
-    disagreement = np.trace(invert_scaled(best.information) @ pulls.T @ pulls) / size
+    scores = problem.profile(best.point).scores(model.slopes(best.point), model.owners).gradient
+    disagreement = np.trace(invert_scaled(best.information) @ scores.T @ scores) / size
     problem = replace(problem, binned=replace(binned, count=binned.count / max(disagreement, 1)))
     return problem, problem.solve(best.point)
 

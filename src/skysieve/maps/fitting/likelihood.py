@@ -89,13 +89,13 @@ class Profile:
         """`slopes` [parameter, channel] are the derivatives of the columns `owners` [parameter]."""
         turn, moved = self._turns(slopes), self.sources[:, owners]
         share = 1 - 1 / self.signal
-        pull = np.sum(
+        score = np.sum(
             (turn @ self.root @ (transpose(self.root) @ self.directions)) * moved * share[:, None],
             axis=-1,
         )
         overlap = moved * (self.count[:, None] * share**2 * self.signal)[:, None] @ transpose(moved)
         return Scores(
-            gradient=-self.count[:, None] * pull,
+            gradient=-self.count[:, None] * score,
             information=np.sum(overlap * (turn @ transpose(turn)), axis=0),
             scatter=np.sum(overlap * (turn @ self.residual @ transpose(turn)), axis=0),
         )

@@ -12,8 +12,7 @@ from skysieve.maps.data.stack import Stack
 from skysieve.maps.fitting.fit import Fit
 from skysieve.maps.fitting.goodness import Goodness
 from skysieve.maps.fitting.likelihood import Profile
-from skysieve.maps.pixels.frames import nearest
-from skysieve.maps.pixels.geometry import Grid, Sphere
+from skysieve.maps.pixels.geometry import Grid
 from skysieve.maps.pixels.linear import diagonal, faded, invert_scaled, mix_modes, transpose
 from skysieve.maps.pixels.masks import pixel_side
 
@@ -34,7 +33,7 @@ def misfit_pattern(stack: Stack, mixing: Array) -> Array | None:
     # Smoothing the logarithm keeps the power positive, and the brightest sky from ringing.
     beam = Beam(SMOOTHING * np.degrees(pixel_side(small)) * 60)(np.arange(modes.lmax + 1))
     logarithm = modes.scale(small.analyse(np.log(power + 1e-30)), beam)
-    power = _resample(np.exp(small.synthesise(logarithm)).astype(np.float32), small, grid)
+    power = small.nearest(np.exp(small.synthesise(logarithm)).astype(np.float32), grid)
     patterns = [np.nan_to_num(own.mean(0), posinf=1) for own in layout.patterns if own is not None]
     if patterns:
         power /= sum(patterns) + len(layout.patterns) - len(patterns)
@@ -45,7 +44,7 @@ def with_regional_scatter(fit: Fit, stack: Stack, binned: Binned, goodness: Good
     """The fit, with errors that cover any disagreement between regions of the sky.
 
     Indices that vary over the sky move every bin of multipoles alike, so only this shows them. Each
-    region's pull on the parameters is a sum of residuals times sources: a sandwich by clusters.
+    region's score on the parameters is a sum of residuals times sources: a sandwich by clusters.
     """
     layout, model, mixing = stack.layout, fit.model, fit.mixing
     trust = interpolate(binned, goodness.excess, layout)[..., None, None] ** -0.5
@@ -60,14 +59,14 @@ def with_regional_scatter(fit: Fit, stack: Stack, binned: Binned, goodness: Good
     small, sources = _coarse_maps(stack, owners)
     residuals = _coarse_maps(stack, turns * trust)[1]
     region = np.ones(layout.grid.size, bool) if layout.region is None else layout.region
-    pixels = np.flatnonzero(_resample(region, layout.grid, small))
+    pixels = np.flatnonzero(layout.grid.nearest(region, small))
     if len(pixels) < 2 * STRIPS:
         return fit
-    pulls = np.sum(residuals[..., pixels] * sources[..., pixels], axis=1, dtype=float)
-    pulls = np.array([pulls[:, own].sum(1) for own in _regions(small.positions(pixels))])
-    pulls = (pulls - pulls.mean(0)) * small.pixel_area
+    scores = np.sum(residuals[..., pixels] * sources[..., pixels], axis=1, dtype=float)
+    scores = np.array([scores[:, own].sum(1) for own in _regions(small.positions(pixels))])
+    scores = (scores - scores.mean(0)) * small.pixel_area
 
-    # The information is that of the same sum: how the pulls would answer a change of parameters.
+    # The information is that of the same sum: how the scores would answer a change of parameters.
     information = np.diag([parameter.spread**-2.0 for parameter in model.free])
     answers = turns @ transpose(slopes) * trust
     plain = least_squares(layout, mixing)[:, model.owners]
@@ -75,7 +74,7 @@ def with_regional_scatter(fit: Fit, stack: Stack, binned: Binned, goodness: Good
         moved = _coarse_maps(stack, answers[..., [column]] * plain[:, [column]])[1]
         overlap = np.sum(moved[..., pixels] * sources[..., pixels], axis=(1, 2), dtype=float)
         information[:, column] += overlap * small.pixel_area
-    shifts = pulls @ invert_scaled(information).T
+    shifts = scores @ invert_scaled(information).T
     scatter = shifts.T @ shifts
     if not np.trace(invert_scaled(fit.covariance) @ scatter) > DISAGREEMENT * len(scatter):
         return fit
@@ -86,16 +85,10 @@ def _coarse_maps(stack: Stack, weights: Array) -> tuple[Grid, Array]:
     """A grid, and [output, stokes, pixel] on it from weights[field or 1, ell, output, channel],
     faded toward its band limit."""
     layout, grid = stack.layout, stack.layout.grid
-    small = replace(grid, nside=min(grid.nside, NSIDE)) if isinstance(grid, Sphere) else grid
+    small = grid.at_most(NSIDE)
     modes = small.modes(min(layout.lmax, small.lmax))
     coefficients = mix_modes(faded(weights, modes.lmax), stack.coefficients, modes)
     return small, small.synthesise(coefficients, spin=layout.spin)
-
-
-def _resample(values: Array, old: Grid, new: Grid) -> Array:
-    if isinstance(old, Sphere) and isinstance(new, Sphere) and old != new:
-        return nearest(values, old, new)
-    return values
 
 
 def _regions(positions: Array) -> list[Array]:

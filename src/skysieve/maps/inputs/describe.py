@@ -16,8 +16,6 @@ from skysieve.maps.inputs.runfile import toml_lines
 from skysieve.maps.inputs.source import Source
 from skysieve.maps.model.choice import choose_components, fixed_dust
 from skysieve.maps.model.mixing import SkyModel
-from skysieve.maps.pixels.frames import grid_words
-from skysieve.maps.pixels.geometry import Sphere
 
 # What a channel may leave unsaid: an example for the starter file, which also stands in for it so
 # that the rest of the channel can still be described.
@@ -53,7 +51,7 @@ def describe_maps(channels: Any) -> InputReport:
             remarks = journal.notes + journal.warnings
             sections["Run"] = {
                 "stokes": planned.settings.stokes or "I",
-                "grid": grid_words(planned.patch or planned.grid),
+                "grid": str(planned.patch or planned.grid),
                 **{key: str(value) for key, value in run.settings.items()},
                 **{f"note {index}": text for index, text in enumerate(remarks, 1)},
             }
@@ -128,8 +126,8 @@ def _any_stokes(spec: Channel, source: Source, stokes: str | None) -> ChannelPla
 
 def _facts(plan: ChannelPlan, lacking: dict[str, InputError]) -> dict[str, str]:
     source, band = plan.source, plan.band
-    facts = {"grid": grid_words(source.grid)}
-    if isinstance(source.grid, Sphere):
+    facts = {"grid": str(source.grid)}
+    if not source.grid.has_border:
         facts["ordering"] = ("NESTED" if source.nested else "RING") + ", partial" * source.partial
     facts["contents"] = ", ".join(source.labels)
     facts["frequency"] = f"{band.frequency:g} GHz" + ", with a bandpass" * (band.ghz is not None)

@@ -23,7 +23,7 @@ from skysieve.maps.inputs.source import release_caches
 from skysieve.maps.model.components import ComponentLike
 from skysieve.maps.model.mixing import SkyModel
 from skysieve.maps.pixels.frames import FRAME_NAMES
-from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
+from skysieve.maps.pixels.geometry import Flat, Grid
 from skysieve.maps.settings import MapSettings
 
 MAX_CHANNELS = 100
@@ -185,7 +185,7 @@ def _observe(planned: Planned, journal: Journal) -> Observation:
         if names.count(name) > 1:
             channels[index] = replace(channels[index], name=f"{name} ({index + 1})")
     from_archive = run.folder is None and not any(plan.source.in_memory for plan in plans)
-    automatic = from_archive and mask is None and isinstance(patch or grid, Sphere)
+    automatic = from_archive and mask is None and not (patch or grid).has_border
     return Observation(patch or grid, tuple(channels), stokes, fitted, automatic, run.source)
 
 
@@ -215,7 +215,7 @@ def _patch(grid: Grid, plans: Sequence[ChannelPlan], settings: MapSettings) -> F
 
 
 def _placed(channel: ChannelMap, grid: Grid, journal: Journal) -> ChannelMap:
-    if isinstance(grid, Flat):
+    if grid.has_border:
         return replace(channel, grid=grid)
     if channel.grid.frame != grid.frame:
         journal.note(f"{channel.source} is rotated to {FRAME_NAMES[grid.frame]} coordinates")

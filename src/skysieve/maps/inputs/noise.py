@@ -12,7 +12,7 @@ from skysieve.maps.inputs.opening import open_source
 from skysieve.maps.inputs.plan import ChannelPlan
 from skysieve.maps.inputs.source import Source, writable
 from skysieve.maps.inputs.units import UNIT_CHOICES, parse_unit, pixel_noise
-from skysieve.maps.pixels.linear import slices
+from skysieve.maps.pixels.modes import slices
 
 MAP_KEYS: dict[str, NoiseKind] = {
     "noise_rms_map": "rms",

@@ -17,8 +17,8 @@ from skysieve.maps.data.channels import Channel
 from skysieve.maps.inputs.images import flat_grid, image_source
 from skysieve.maps.inputs.source import Chunk, Source, frame_code
 from skysieve.maps.inputs.tables import Reopen, checked_nside, is_nested, table_source
-from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
-from skysieve.maps.pixels.linear import slices
+from skysieve.maps.pixels.geometry import Grid, Sphere
+from skysieve.maps.pixels.modes import slices
 
 MAX_STOKES = 3
 _IMAGE_HDUS = (fits.PrimaryHDU, fits.ImageHDU, fits.CompImageHDU)
@@ -108,7 +108,7 @@ def _from_array(spec: Channel, name: str, like: Grid | None) -> Source:
         raise InputError(name, f"a {type(given).__name__} of shape {data.shape} is no map", remedy)
     wcs = spec.wcs or getattr(given, "wcs", None)
     grid: Grid
-    flat = wcs or spec.pixel_size is not None or isinstance(like, Flat)
+    flat = wcs or spec.pixel_size is not None or (like is not None and like.has_border)
     if data.ndim > 1 and (flat or data.ndim == 3 or len(data) > MAX_STOKES):
         grid, nested = flat_grid(data.shape[-2:], wcs, spec, name, like), False
     else:

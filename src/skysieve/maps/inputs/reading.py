@@ -17,9 +17,9 @@ from skysieve.maps.inputs.plan import ChannelPlan, flips_u, layer_unit
 from skysieve.maps.inputs.regrid import check_same_grid
 from skysieve.maps.inputs.resample import patch_samples
 from skysieve.maps.inputs.source import Source, writable
-from skysieve.maps.pixels.frames import carry_mask
 from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
-from skysieve.maps.pixels.linear import slices
+from skysieve.maps.pixels.modes import slices
+from skysieve.maps.pixels.sphere import carry_mask
 
 KEPT_FROM = 0.5  # an apodised mask is cut at half height
 

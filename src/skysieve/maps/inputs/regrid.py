@@ -6,9 +6,6 @@ from dataclasses import replace
 from skysieve.core.errors import InputError
 from skysieve.maps.inputs.images import check_same_image
 from skysieve.maps.inputs.source import Source
-from skysieve.maps.pixels.frames import (
-    grid_words,
-)
 from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
 
 
@@ -16,7 +13,7 @@ def common_grid(sources: Sequence[Source], frames: Sequence[str | None]) -> Grid
     """The finest grid; in galactic coordinates if any map is, else equatorial, else ecliptic."""
     spheres = [source for source in sources if isinstance(source.grid, Sphere)]
     if len(spheres) < len(sources):
-        first = max(sources, key=lambda source: getattr(source.grid, "wcs", None) is not None)
+        first = max(sources, key=lambda source: source.grid.wcs is not None)
         for source in sources:
             check_same_grid(source, first)
         return first.grid
@@ -34,6 +31,6 @@ def check_same_grid(source: Source, other: Source) -> None:
     grid, wanted = source.grid, other.grid
     if isinstance(grid, Flat) and isinstance(wanted, Flat):
         check_same_image(grid, wanted, source.name, other.name)
-    elif grid.shape != wanted.shape or (grid.frame or wanted.frame) != (wanted.frame or grid.frame):
-        cause = f"it is {grid_words(grid)}, but {other.name} is {grid_words(wanted)}"
+    elif not grid.matches(wanted):
+        cause = f"it is {grid}, but {other.name} is {wanted}"
         raise InputError(source.name, cause, "Give them on the same grid")

@@ -18,7 +18,7 @@ from skysieve.core.threads import thread_count
 from skysieve.maps.data.channels import Beam, ChannelMap
 from skysieve.maps.inputs.images import MIN_SIDE, sky_vectors
 from skysieve.maps.inputs.units import quantity, split_quantity
-from skysieve.maps.pixels.frames import frame_change, nearest
+from skysieve.maps.pixels.frames import frame_change
 from skysieve.maps.pixels.geometry import Flat, Sphere
 from skysieve.maps.pixels.masks import Filler
 
@@ -46,7 +46,7 @@ def rotate(channel: ChannelMap, frame: str | None) -> ChannelMap:
         turned = [ducc0.sht.rotate_alm(row, lmax, *angles, thread_count()) for row in coefficients]
         return new.synthesise(np.array(turned)[:, new.modes(lmax).order], lmax, spin)
 
-    moved = _resampled(channel, old, lmax, move, lambda values: nearest(values, old, new))
+    moved = _resampled(channel, old, lmax, move, lambda values: old.nearest(values, new))
     return replace(moved, grid=new)
 
 

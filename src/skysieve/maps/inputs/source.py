@@ -13,7 +13,7 @@ from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
 from skysieve.core.threads import thread_count, thread_map
 from skysieve.maps.pixels.geometry import Grid, Sphere
-from skysieve.maps.pixels.linear import CHUNK_PIXELS, slices
+from skysieve.maps.pixels.modes import CHUNK_PIXELS, slices
 
 UNSEEN = -1.6375e30
 BAD_BEYOND = 1e29  # UNSEEN, whatever its precision or sign, and infinities

@@ -12,7 +12,7 @@ from skysieve.core.errors import InputError, refuse_above
 from skysieve.maps.data.channels import Channel
 from skysieve.maps.inputs.source import Chunk, Source, frame_code
 from skysieve.maps.pixels.geometry import Sphere
-from skysieve.maps.pixels.linear import CHUNK_PIXELS
+from skysieve.maps.pixels.modes import CHUNK_PIXELS
 
 MAX_NSIDE = 8192
 ORDERINGS = {"RING": False, "NEST": True, "NESTED": True}

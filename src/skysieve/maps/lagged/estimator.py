@@ -142,8 +142,8 @@ def _errors(
         own if own is None else own / float(level)
         for own, level in zip(noise.patterns, levels, strict=True)
     ]
-    covariance, pulls = uncertainty.noise_covariance(measured, kernel, power, patterns)
+    covariance, scores = uncertainty.noise_covariance(measured, kernel, power, patterns)
     if not correlated.all():
         covariance += uncertainty.chance_covariance(measured, kernel, power, fit.mixing, correlated)
-    growth = uncertainty.disagreement(covariance, pulls, measured.areas)
+    growth = uncertainty.disagreement(covariance, scores, measured.areas)
     return covariance * np.outer(growth, growth), growth

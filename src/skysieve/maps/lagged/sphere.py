@@ -53,8 +53,8 @@ class SphereLags:
             yield (self.grid.synthesise(mixed, spin=self._spin) * self.inside)[..., ::stride]
 
     def regional_sums(self, kernel: Array, channel: int, influence: Array) -> Array:
-        pulls = (influence * self.maps[:, channel]).sum(axis=1) / 2
-        return np.array([np.bincount(self._regions, each) for each in pulls])
+        scores = (influence * self.maps[:, channel]).sum(axis=1) / 2
+        return np.array([np.bincount(self._regions, each) for each in scores])
 
     def spectra(self) -> Array:
         fields = self._coefficients.swapaxes(0, 1)

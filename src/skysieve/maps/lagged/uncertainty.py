@@ -31,16 +31,16 @@ def response_kernel(jacobian: Array) -> Array:
 def noise_covariance(
     measured: Lags, kernel: Array, power: Array, patterns: Sequence[Array | None]
 ) -> tuple[Array, Array]:
-    """The covariance of theta over the noise, and each region's pull [parameter, region] on theta.
+    """The covariance of theta over the noise, and each region's score [parameter, region] on theta.
 
     `patterns` are by channel [stokes, pixel], with a mean of 1 in the region used, or None.
     """
     grid, count, spin = measured.grid, len(kernel), 2 * (measured.stokes - 1)
     coloured = np.ptp(power, axis=1) > 0
     stride = 1 if coloured.any() else measured.sample_stride()
-    total, pulls = np.zeros((count, count)), []
+    total, scores = np.zeros((count, count)), []
     for channel, influence in enumerate(measured.influence(kernel, stride)):
-        pulls.append(measured.regional_sums(kernel, channel, influence))
+        scores.append(measured.regional_sums(kernel, channel, influence))
         rms, pattern = np.sqrt(power[channel]), patterns[channel]
         if coloured[channel]:
             smoothed = grid.modes().scale(grid.analyse(influence, spin=spin), rms)
@@ -60,7 +60,7 @@ def noise_covariance(
         floor = _gaussian_covariance(measured, kernel, power.T[..., None] * np.eye(len(power)))
     # The influences hold noise themselves, so `total` counts noise times noise twice.
     scale = np.sqrt(np.outer(np.diag(total), np.diag(total))) + _TINY
-    return floor + matrix_power((total - 2 * floor) / scale, 1) * scale, np.sum(pulls, axis=0)
+    return floor + matrix_power((total - 2 * floor) / scale, 1) * scale, np.sum(scores, axis=0)
 
 
 def chance_covariance(
@@ -77,9 +77,9 @@ def chance_covariance(
     return _gaussian_covariance(measured, mixing.T @ kernel @ mixing * ~correlated, positive)
 
 
-def disagreement(covariance: Array, pulls: Array, areas: Array) -> Array:
+def disagreement(covariance: Array, scores: Array, areas: Array) -> Array:
     """[parameter]: the factor by which each error must grow to cover the regions' scatter."""
-    scatter = np.sum((pulls - np.outer(pulls.sum(axis=1), areas / areas.sum())) ** 2, axis=1)
+    scatter = np.sum((scores - np.outer(scores.sum(axis=1), areas / areas.sum())) ** 2, axis=1)
     excess = scatter / np.maximum(np.diag(covariance), _TINY)
     freedom = max(np.count_nonzero(areas) / 4, 1)  # a few bright regions rule the sum
     return np.sqrt(np.where(excess * freedom > chdtri(freedom, FALSE_ALARM), excess, 1))

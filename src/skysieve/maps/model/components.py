@@ -145,11 +145,52 @@ _BUILT_IN = (
 BUILT_IN: Mapping[str, Component] = {entry.name: entry for entry in _BUILT_IN}
 
 
-def component(law: ComponentLike, name: str | None = None, **changes: Any) -> Component:
-    """A built-in component by name, or one from a function `law(ghz, beta=-2.0, ...)`.
+def component(
+    law: ComponentLike,
+    name: str | None = None,
+    *,
+    reference: float | None = None,
+    independent: bool | None = None,
+    polarised: bool | None = None,
+) -> Component:
+    """A component of the sky for `separate_maps`: a built-in one, or one from an emission law.
 
-    The function returns antenna temperature. Each of its keywords is a parameter to fit, which
-    starts at its default. `changes` set other fields, such as `reference` or `independent`.
+    Parameters
+    ----------
+    law : str, function or Component
+        A built-in name: "cmb", "synchrotron", "dust", "free_free", "spinning_dust", "sz", "co" or
+        "free". Or a function ``law(ghz, beta=-2.0, ...)`` that gives antenna temperature, up to a
+        factor, for an array of frequencies in GHz. Each of its keywords is a parameter to fit,
+        which starts at its default.
+    name : str, optional
+        Names its files and columns: lower-case letters, digits and _. Default: the law's name.
+    reference : float, optional
+        The frequency in GHz at which its maps are given, in uK_RJ. Default: 100 for most laws.
+    independent : bool, optional
+        Whether it correlates with no other component. Default: true for "cmb", "sz" and "free".
+    polarised : bool, optional
+        Whether it is present in Q and U.
+
+    Returns
+    -------
+    Component
+        Its `fix` and `vary` give copies with parameters fixed, bounded or under a prior.
+
+    Raises
+    ------
+    InputError
+        If the name is unknown or reserved, or a keyword of the function has no default.
+
+    Examples
+    --------
+    >>> import skysieve
+    >>> dust = skysieve.component("dust", reference=353.0).fix(temperature=18)
+    >>> [(p.name, p.status) for p in dust.parameters]
+    [('beta', 'auto'), ('temperature', 'fixed')]
+    >>> def haze(ghz, beta=-2.5):
+    ...     return ghz**beta
+    >>> skysieve.component(haze).vary("beta", prior=(-2.5, 0.1)).name
+    'haze'
     """
     if isinstance(law, Component):
         found = law
@@ -160,6 +201,8 @@ def component(law: ComponentLike, name: str | None = None, **changes: Any) -> Co
         found = BUILT_IN[key]
     else:
         found = _from_function(law)
+    given = {"reference": reference, "independent": independent, "polarised": polarised}
+    changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
     found = replace(found, name=name or found.name, **changes)
     if not NAME_PATTERN.fullmatch(found.name) or RESERVED_NAME.fullmatch(found.name):
         remedy = "Choose another of lower-case letters, digits and _, as in component(law, 'haze')"

@@ -8,10 +8,9 @@ from skysieve.core.arrays import Array, Flags
 from skysieve.maps.analysis.groups import Analysis
 from skysieve.maps.data.projection import unexplained
 from skysieve.maps.model.emission import Bandpass
-from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
+from skysieve.maps.pixels.geometry import Grid
 from skysieve.maps.pixels.linear import faded, mix_modes
 
-PREVIEW_NSIDE = 64
 PREVIEW_SIDE = 256
 
 
@@ -40,13 +39,14 @@ class Preview:
 
 def make_preview(group: Analysis) -> Preview:
     filters, layout, stack = group.filters, group.filters.layout, group.stack
-    grid, pixels = _sample(layout.sky, layout.grid)
+    grid, pixels = layout.sky.thumbnail(PREVIEW_SIDE)
+    pixels = layout.crop(np.arange(layout.grid.size))[pixels] if layout.padded else pixels
     modes = layout.grid.modes(min(layout.lmax, grid.lmax))
     weights = unexplained(layout, filters.mixing)[None]
-    if isinstance(grid, Sphere) or modes.lmax < layout.grid.lmax:
+    if not grid.complete or modes.lmax < layout.grid.lmax:
         weights = faded(weights, modes.lmax)
     coefficients = mix_modes(weights, stack.coefficients, modes)
-    if isinstance(grid, Sphere):
+    if not grid.complete:
         residuals = grid.synthesise(coefficients, spin=layout.spin)
     else:
         residuals = layout.grid.synthesise(coefficients, spin=layout.spin)[..., pixels]
@@ -66,19 +66,6 @@ def make_preview(group: Analysis) -> Preview:
         residuals=residuals,
         region=np.ones(len(pixels), bool) if layout.region is None else layout.region[pixels],
     )
-
-
-def _sample(sky: Grid, working: Grid) -> tuple[Grid, Array]:
-    """A coarse grid, and the pixels of the working grid that stand for it."""
-    if isinstance(sky, Sphere):
-        small = replace(sky, nside=min(sky.nside, PREVIEW_NSIDE))
-        return small, sky.pixels_at(small.positions(np.arange(small.size)))
-    step = -(-max(sky.shape) // PREVIEW_SIDE)
-    y, x = (np.arange(0, side, step) for side in sky.shape)
-    wcs = sky.wcs if sky.wcs is None or step == 1 else sky.wcs[::step, ::step]
-    size = (sky.pixel_size[0] * step, sky.pixel_size[1] * step)
-    flat = Flat((len(y), len(x)), size, wcs, sky.frame, sky.east_left)
-    return flat, (y[:, None] * working.shape[-1] + x).ravel()
 
 
 def _laws(group: Analysis) -> dict[str, Array]:

@@ -10,6 +10,7 @@ import numpy as np
 from skysieve.core.arrays import Array
 from skysieve.core.summary import Summary, read_summary
 from skysieve.core.threads import thread_map
+from skysieve.maps.analysis.beams import MapDescription
 from skysieve.maps.data.layout import Layout
 from skysieve.maps.densities import Density
 from skysieve.maps.filtering.filters import Filters, Measured
@@ -26,8 +27,6 @@ KIND = "maps"
 APPLIED_KIND = "applied"
 FILTERS_NAME = "filters.fits"
 GOODNESS_NAME = "goodness.ecsv"
-POLARISED_SUFFIX = "_polarised"
-"""In an IQU run, it marks the parameters of Q and U, as in "dust.beta_polarised"."""
 
 
 @dataclass(frozen=True)
@@ -39,17 +38,6 @@ class Estimate:
     error: float
     unit: str
     status: str
-
-
-@dataclass(frozen=True)
-class MapDescription:
-    """Of a component's maps: their unit, the frequency in GHz that a foreground's amplitude refers
-    to, the FWHM of their beam in arcmin, and whether they have a pixel window."""
-
-    unit: str
-    frequency: float | None
-    beam: float
-    pixel_window: bool
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,17 +7,15 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.core.journal import Journal
-from skysieve.maps.analysis.groups import Analysis
-from skysieve.maps.outputs.result import POLARISED_SUFFIX, Estimate
+from skysieve.maps.analysis.groups import Analysis, suffix
+from skysieve.maps.filtering.reconstruct import Maps
+from skysieve.maps.outputs.result import Estimate
 from skysieve.maps.power.ecsv import Columns
+
+UNSOLVED = "The Wiener solution did not converge. Set wiener to harmonic, or mask the noisiest sky."
 
 LOW_CHI2 = 0.7
 MOST_UNEXPLAINED = 0.25  # of a channel's power
-
-
-def suffix(group: Analysis, groups: Sequence[Analysis]) -> str:
-    """What follows the names of this group's parameters."""
-    return POLARISED_SUFFIX if group is not groups[0] else ""
 
 
 def estimates(group: Analysis, ending: str) -> dict[str, Estimate]:
@@ -43,6 +41,19 @@ def all_estimates(groups: Sequence[Analysis]) -> tuple[dict[str, Estimate], tupl
         span = slice(first, first := first + len(group.fit.theta))
         covariance[span, span] = group.fit.covariance
     return found, fitted, covariance
+
+
+def judge_all(
+    groups: Sequence[Analysis], maps: Sequence[Maps], journal: Journal
+) -> dict[str, dict[str, Any]]:
+    """Record every caveat, and give each Stokes group's figures of quality."""
+    found = {}
+    for group, own in zip(groups, maps, strict=True):
+        judge(group, suffix(group, groups), journal)
+        if not own.converged:
+            journal.distrust(UNSOLVED)
+        found[group.stokes] = quality(group) | {"wiener_steps": own.steps}
+    return found
 
 
 def judge(group: Analysis, ending: str, journal: Journal) -> None:

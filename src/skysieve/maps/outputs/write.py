@@ -16,7 +16,7 @@ from skysieve.maps.inputs.images import read_wcs
 from skysieve.maps.inputs.opening import open_source
 from skysieve.maps.inputs.source import UNSEEN
 from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
-from skysieve.maps.pixels.linear import CHUNK_PIXELS, slices
+from skysieve.maps.pixels.modes import CHUNK_PIXELS, slices
 
 _FORMS = {"f": "E", "i": "J", "u": "B"}
 

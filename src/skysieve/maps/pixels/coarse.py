@@ -1,6 +1,5 @@
 """A coarser sphere, for work on maps whose pixels are much finer than their band limit."""
 
-from dataclasses import replace
 from functools import lru_cache
 
 import ducc0
@@ -15,10 +14,13 @@ SMALLEST_NSIDE = 64
 
 def coarser(grid: Grid, nside: float) -> Grid:
     """The coarsest sphere of at least this nside whose pixels are unions of the grid's."""
-    if not isinstance(grid, Sphere) or grid.nside & (grid.nside - 1):
-        return grid
     wanted = 2 ** int(np.ceil(np.log2(max(nside, SMALLEST_NSIDE))))
-    return replace(grid, nside=min(wanted, grid.nside))
+    coarse = grid.at_most(wanted)
+    return coarse if _nests(grid) else grid
+
+
+def _nests(grid: Grid) -> bool:
+    return (grid.size // 12).bit_count() == 1
 
 
 def average(values: Array, fine: Grid, coarse: Grid) -> Array:

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 import ducc0
 import numpy as np
 
 from skysieve.core.arrays import Array
+from skysieve.maps.pixels.frames import frame_words
 from skysieve.maps.pixels.modes import Modes, transform_threads
 
 
@@ -24,6 +25,21 @@ class Flat:
     wcs: Any = field(default=None, compare=False)
     frame: str | None = None
     east_left: bool = True
+
+    complete: ClassVar[bool] = True
+    has_border: ClassVar[bool] = True
+
+    def __str__(self) -> str:
+        (ny, nx), (dy, dx) = self.shape, np.degrees(self.pixel_size) * 60
+        return f"an image of {nx} x {ny} pixels of {dx:.3g}' x {dy:.3g}'{frame_words(self.frame)}"
+
+    def matches(self, other: object) -> bool:
+        """Whether maps on the two have the same pixels, wherever on the sky they lie."""
+        return (
+            isinstance(other, Flat)
+            and other.shape == self.shape
+            and np.allclose(self.pixel_size, other.pixel_size, 1e-4, 0)
+        )
 
     @property
     def size(self) -> int:
@@ -42,6 +58,16 @@ class Flat:
     @property
     def highest_ell(self) -> int:
         return self.lmax
+
+    @property
+    def resolved_ell(self) -> int:
+        """The highest multipole that is measured in every direction."""
+        return min(int(np.pi / max(self.pixel_size)), self.lmax)
+
+    @property
+    def shortest_side(self) -> float:
+        """In radians."""
+        return float(np.multiply(self.shape, self.pixel_size).min())
 
     def modes(self, lmax: int | None = None) -> Modes:
         """Multipoles are wave numbers rounded to integers, so `.lmax` can be below `lmax`."""
@@ -99,6 +125,35 @@ class Flat:
         gap = np.abs(first - second)
         gap = np.minimum(gap, np.multiply(self.shape, self.pixel_size) - gap)
         return np.asarray(np.hypot(gap[..., 0], gap[..., 1]))
+
+    def around(self, pixels: Array, offsets: Array) -> Array:
+        """[pixel, offset]: the pixels at offsets[offset, 2], in radians, from each."""
+        return self.pixels_at(self.positions(pixels)[:, None] + offsets)
+
+    def quadrature(self) -> Array:
+        """[pixel] float32: the square roots of the weights that `analyse` gives them."""
+        return np.ones(self.size, np.float32)
+
+    def derivative_gain(self, lmax: int, order: int = 2) -> Array:
+        """[ell]: the factor by which `order` spin-raising derivatives multiply a mode."""
+        return np.arange(lmax + 1.0) ** order
+
+    def at_most(self, nside: int) -> Flat:
+        """An image has no coarser grid with the same modes."""
+        return self
+
+    def thumbnail(self, side: int) -> tuple[Flat, Array]:
+        """A grid of at most `side` pixels across, and the pixels that stand for it."""
+        step = -(-max(self.shape) // side)
+        y, x = (np.arange(0, count, step) for count in self.shape)
+        wcs = self.wcs if self.wcs is None or step == 1 else self.wcs[::step, ::step]
+        size = (self.pixel_size[0] * step, self.pixel_size[1] * step)
+        small = Flat((len(y), len(x)), size, wcs, self.frame, self.east_left)
+        return small, (y[:, None] * self.shape[1] + x).ravel()
+
+    def nearest(self, values: Array, new: object) -> Array:
+        """Images share their pixels, so values[..., pixel] hold on any other."""
+        return values
 
     @property
     def _threads(self) -> int:

@@ -4,6 +4,11 @@ Maps are [..., pixel]: rows of an image one after another, or RING order. Harmon
 [..., mode], sorted by multipole on both grids, and scaled so that their mean square is C_ell. With
 `spin=2` the axis before the last is (Q, U) for maps, in the COSMO convention, and (E, B) for
 coefficients. Transforms keep the precision of their input.
+
+Where the grids behave differently, callers ask one of these:
+
+complete     whether the coefficients can hold all that the pixels do. A sphere's stop short.
+has_border   whether the map ends somewhere. Q and U then have a mean, and a dipole is a gradient.
 """
 
 from skysieve.maps.pixels.flat import Flat

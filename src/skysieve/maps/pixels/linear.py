@@ -1,6 +1,6 @@
 """Linear combinations of maps, with weights that may depend on the multipole."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 
 import numpy as np
@@ -8,8 +8,6 @@ import numpy as np
 from skysieve.core.arrays import Array
 from skysieve.core.threads import over_items, thread_count
 from skysieve.maps.pixels.geometry import Modes
-
-CHUNK_PIXELS = 1 << 17  # a chunk of a table stays in the cache while its columns are picked out
 
 BLOCK = 2**16  # pixels: few enough for the cache, yet so many that threads seldom wait for the GIL
 MODES_FOR_PRODUCT = 40  # a multipole with more modes is worth a matrix product of its own
@@ -113,7 +111,3 @@ def invert_scaled(matrix: Array) -> Array:
     """The inverse of a positive matrix whose rows may differ in size by many orders."""
     scales = np.outer(*[np.sqrt(np.abs(np.diag(matrix)))] * 2)
     return np.asarray(np.linalg.inv(matrix / scales + 1e-14 * np.eye(len(scales))) / scales)
-
-
-def slices(size: int) -> Iterator[slice]:
-    return (slice(start, min(start + CHUNK_PIXELS, size)) for start in range(0, size, CHUNK_PIXELS))

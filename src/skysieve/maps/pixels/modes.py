@@ -1,5 +1,6 @@
 """What the harmonic transforms of both grids share."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.core.threads import thread_count
+
+CHUNK_PIXELS = 1 << 17  # a chunk of a table stays in the cache while its columns are picked out
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,3 +61,7 @@ def transform_threads() -> int:
     if thread_count() > ducc0.misc.thread_pool_size():
         ducc0.misc.resize_thread_pool(thread_count())
     return thread_count()
+
+
+def slices(size: int) -> Iterator[slice]:
+    return (slice(start, min(start + CHUNK_PIXELS, size)) for start in range(0, size, CHUNK_PIXELS))

@@ -1,16 +1,20 @@
 """The HEALPix sphere, with the interface that `geometry` describes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import ducc0
 import numpy as np
 
-from skysieve.core.arrays import Array
+from skysieve.core.arrays import Array, Flags
 from skysieve.maps.pixels import healpix
-from skysieve.maps.pixels.modes import Modes, transform_threads
+from skysieve.maps.pixels.frames import frame_change, frame_words, frames_agree
+from skysieve.maps.pixels.modes import Modes, slices, transform_threads
+
+if TYPE_CHECKING:
+    from skysieve.maps.pixels.geometry import Grid
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,21 @@ class Sphere:
 
     nside: int
     frame: str | None = "G"
+
+    complete: ClassVar[bool] = False
+    has_border: ClassVar[bool] = False
+    wcs: ClassVar[None] = None
+
+    def __str__(self) -> str:
+        return f"HEALPix at nside {self.nside}{frame_words(self.frame)}"
+
+    def matches(self, other: object) -> bool:
+        """Whether maps on the two have the same pixels."""
+        return (
+            isinstance(other, Sphere)
+            and other.nside == self.nside
+            and frames_agree(self.frame, other.frame)
+        )
 
     @property
     def size(self) -> int:
@@ -41,6 +60,15 @@ class Sphere:
     @property
     def highest_ell(self) -> int:
         return 3 * self.nside - 1
+
+    @property
+    def resolved_ell(self) -> int:
+        """The highest multipole that is measured in every direction."""
+        return self.lmax
+
+    @property
+    def shortest_side(self) -> float:
+        return np.inf
 
     @property
     def base(self) -> Any:
@@ -104,6 +132,43 @@ class Sphere:
         chord = np.sqrt(np.einsum("...i,...i", first - second, first - second))
         return np.asarray(2 * np.arcsin(np.minimum(chord / 2, 1)))
 
+    def around(self, pixels: Array, offsets: Array) -> Array:
+        """[pixel, offset]: the pixels at small offsets[offset, 2], in radians, from each."""
+        centre = self.positions(pixels)
+        east = np.cross([0, 0, 1], centre)
+        east /= np.linalg.norm(east, axis=-1, keepdims=True)
+        axes = np.stack([east, np.cross(centre, east)], 1)
+        return self.pixels_at(centre[:, None] + offsets @ axes)
+
+    def quadrature(self) -> Array:
+        """[pixel] float32: the square roots of the weights that `analyse` gives them."""
+        rings = np.sqrt(healpix.ring_weights(self.nside)).astype(np.float32)
+        return np.repeat(rings, healpix.rings(self.nside)["nphi"].astype(int))
+
+    def derivative_gain(self, lmax: int, order: int = 2) -> Array:
+        """[ell]: the factor by which `order` spin-raising derivatives multiply a mode."""
+        ell = np.arange(lmax + 1.0)
+        return np.asarray(np.sqrt(np.prod([ell + k for k in range(1 - order, order + 1)], axis=0)))
+
+    def at_most(self, nside: int) -> Sphere:
+        return replace(self, nside=min(self.nside, nside))
+
+    def thumbnail(self, side: int) -> tuple[Sphere, Array]:
+        """A grid of about `side` pixels round the equator, and the pixels that stand for it."""
+        small = self.at_most(side // 4)
+        return small, self.pixels_at(small.positions(np.arange(small.size)))
+
+    def nearest(self, values: Array, new: Grid) -> Array:
+        """values[..., pixel], at the centres of the pixels of the sphere `new`."""
+        if new == self:
+            return values
+        found = np.empty((*values.shape[:-1], new.size), values.dtype)
+        change = frame_change(new.frame, self.frame)
+        for part in slices(new.size):
+            centres = new.positions(np.arange(part.start, part.stop))
+            found[..., part] = values[..., self.pixels_at(centres @ change.T)]
+        return found
+
     def _halves(self, modes: Modes, spin: int, dtype: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """ducc0's arguments for the transforms along the rings, and across them.
 
@@ -114,6 +179,17 @@ class Sphere:
         between = np.empty((2 if spin else 1, len(theta), modes.lmax + 1), dtype)
         both = {"leg": between, "nthreads": transform_threads()}
         return rings | both, {"theta": theta, "lmax": modes.lmax, "spin": spin, **both}
+
+
+def carry_mask(mask: Flags, old: Sphere, new: Sphere) -> Flags:
+    """A pixel is kept if its centre is, and no finer pixel inside it is masked."""
+    if old.matches(new):
+        return mask
+    found, change = old.nearest(mask, new), frame_change(old.frame, new.frame)
+    for part in slices(old.size) if old.nside > new.nside else ():
+        if len(masked := part.start + np.flatnonzero(~mask[part])):
+            found[new.pixels_at(old.positions(masked) @ change.T)] = False
+    return found
 
 
 def _transforms(sources: Array, targets: Array, spin: int) -> Iterator[tuple[Array, Array]]:

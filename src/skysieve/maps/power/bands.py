@@ -7,7 +7,6 @@ import numpy as np
 from skysieve.core.arrays import Array, Flags
 from skysieve.maps.pixels.geometry import Modes
 from skysieve.maps.pixels.linear import MODES_FOR_PRODUCT
-from skysieve.maps.power.pure import derivative_gain
 from skysieve.maps.power.window import Window
 
 FAINTEST_BEAM = 1e-3
@@ -71,7 +70,7 @@ def _rows(window: Window, name: str, gain: Array) -> Array:
     """[band, spectrum, ell]; the spectra are (EE, BB) for either of those, else just `name`."""
     if window.purify and "B" in name:
         # Pure B is a scalar field times the mask, divided by the gain of two derivatives.
-        factor = derivative_gain(window.grid, window.lmax) ** name.count("B")
+        factor = window.grid.derivative_gain(window.lmax) ** name.count("B")
         scaled = np.divide(gain, factor, out=np.zeros_like(gain), where=factor > 0)
         own = window.rows(scaled, (0, 2 * name.count("E")))[0] * factor
         return np.stack([0 * own, own] if name == "BB" else [own], axis=1)

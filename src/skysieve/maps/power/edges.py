@@ -6,7 +6,7 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError, refuse_above
-from skysieve.maps.pixels.geometry import Flat, Grid
+from skysieve.maps.pixels.geometry import Grid
 
 LOWEST_ELL = 2
 MOST_BANDS = 3000
@@ -17,10 +17,7 @@ def band_edges(
 ) -> tuple[Array, slice]:
     """All the edges, and the bands among them that were asked for."""
     area = grid.pixel_area * (grid.size if weights is None else np.count_nonzero(weights))
-    side, top = np.sqrt(area), grid.lmax
-    if isinstance(grid, Flat):
-        side = min(side, *np.multiply(grid.shape, grid.pixel_size))
-        top = min(int(np.pi / max(grid.pixel_size)), top)
+    side, top = min(np.sqrt(area), grid.shortest_side), grid.resolved_ell
     narrowest = int(np.ceil(3 * 2 * np.pi / side))  # three of the mask's fundamental modes
     listed = bins is not None and np.ndim(bins) > 0 and np.size(bins) > 1
     top = int(lmax or (np.max(bins) - 1 if listed and bins is not None else top))

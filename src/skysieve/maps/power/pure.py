@@ -14,14 +14,6 @@ SMOOTHING = 1 / 20
 """The Gaussian sigma of a taper's smoothing, as a share of its width. A coarse grid needs more."""
 
 
-def derivative_gain(grid: Grid, lmax: int, order: int = 2) -> Array:
-    """[ell]: the factor by which `order` spin-raising derivatives multiply a mode."""
-    ell = np.arange(lmax + 1.0)
-    if isinstance(grid, Flat):
-        return ell**order
-    return np.asarray(np.sqrt(np.prod([ell + k for k in range(1 - order, order + 1)], axis=0)))
-
-
 def taper_lmax(grid: Grid, width: float) -> int:
     """The multipole beyond which a `smooth_taper` holds nothing."""
     return int(min(5 / _sigma(grid, width), grid.lmax))
@@ -50,7 +42,7 @@ def mask_derivatives(grid: Grid, coefficients: Array) -> Array:
         return np.fft.ifft2([plane * symbol, plane * symbol**2]).reshape(2, -1)
     found, lmax = [], int(np.sqrt(2 * coefficients.size)) - 1
     for spin in (1, 2):
-        gradient = grid.modes(lmax).scale(coefficients, derivative_gain(grid, lmax, spin))
+        gradient = grid.modes(lmax).scale(coefficients, grid.derivative_gain(lmax, spin))
         real, imaginary = grid.synthesise(np.array([gradient, 0 * gradient]), lmax, spin)
         found.append((real + 1j * imaginary).astype(np.complex64))
     return np.array(found)
@@ -71,7 +63,7 @@ def noise_growth(
 
     At the lowest multipoles nearly all of it comes from the taper's derivatives.
     """
-    once, twice = (derivative_gain(grid, lmax, order) for order in (1, 2))
+    once, twice = (grid.derivative_gain(lmax, order) for order in (1, 2))
     shares = np.array([twice**2, 4 * once**2, np.ones(lmax + 1)]) / np.maximum(twice**2, 1)
     sums = np.nansum(np.abs([weights, *derivatives]) ** 2 * variance, axis=1, dtype=float)
     return np.asarray(np.maximum(sums / sums[0] @ shares, 1))
@@ -82,7 +74,7 @@ def _sigma(grid: Grid, width: float) -> float:
 
 
 def _on_sphere(grid: Sphere, first: Array, second: Array, lmax: int) -> Array:
-    modes, once, twice = grid.modes(lmax), *(derivative_gain(grid, lmax, n) for n in (1, 2))
+    modes, once, twice = grid.modes(lmax), *(grid.derivative_gain(lmax, n) for n in (1, 2))
     inverse = np.divide(1, twice, out=np.zeros(lmax + 1), where=twice > 0)
     curl = grid.analyse(np.array([first.real, first.imag]), lmax, 1)[1]
     scalar = grid.analyse(np.ascontiguousarray(second.imag), lmax)

@@ -9,7 +9,7 @@ import numpy as np
 from skysieve.core.arrays import Array, Flags
 from skysieve.core.errors import InputError
 from skysieve.maps.pixels.coupling import Coupling
-from skysieve.maps.pixels.geometry import Flat, Grid
+from skysieve.maps.pixels.geometry import Grid
 from skysieve.maps.pixels.masks import apodise
 from skysieve.maps.pixels.offsets import LowOrders
 from skysieve.maps.power import pure
@@ -109,7 +109,7 @@ class Window:
             kept = np.nan_to_num(maps[:, index], posinf=0, neginf=0)
             if weights is not None:
                 kept[:, weights == 0] = 0
-                if len(scalars := kept if isinstance(grid, Flat) else kept[: len(kept) % 2]):
+                if len(scalars := kept if grid.has_border else kept[: len(kept) % 2]):
                     self._low_orders.remove(scalars)
             masked = kept if weights is None else kept * weights
             if len(maps) % 2:
@@ -200,7 +200,7 @@ def make_window(
     if apodisation is not None and not 0 <= apodisation <= 90:
         raise InputError("apodisation", f"{apodisation} is out of range", "Give 0 to 90 degrees")
     inside = np.ones(grid.size, bool) if mask is None else np.ravel(mask) > 0
-    if isinstance(grid, Flat) and not periodic:
+    if grid.has_border and not periodic:
         image = inside.reshape(grid.shape)
         image[[0, -1]] = image[:, [0, -1]] = False
     if not inside.any():

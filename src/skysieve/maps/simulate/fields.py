@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from skysieve.core.arrays import Array
-from skysieve.maps.pixels.geometry import Grid, Sphere
+from skysieve.maps.pixels.geometry import Grid
 
 CORRELATION = 0.65  # of synchrotron and dust: eq. 20 of Bedini et al.
 CONTRAST = (0.45, 0.65)  # the rms of the logarithm of each foreground
@@ -29,7 +29,7 @@ def cmb_spectra(ell: Array) -> Array:
 
 def white_modes(grid: Grid, rng: np.random.Generator, count: int = 1) -> Array:
     """[count, mode], with C_l = 1."""
-    if not isinstance(grid, Sphere):
+    if grid.has_border:
         return grid.analyse(rng.standard_normal((count, grid.size)) / np.sqrt(grid.pixel_area))
     weight = grid.modes().count
     real, imaginary = rng.standard_normal((2, count, len(weight)))
@@ -90,6 +90,6 @@ def draw_foregrounds(
 
 def _latitude(grid: Grid) -> Array:
     places = grid.positions(np.arange(grid.size))
-    if isinstance(grid, Sphere):
+    if not grid.has_border:
         return np.asarray(np.degrees(np.arcsin(places[:, 2])))
     return np.asarray(np.degrees(places[:, 0] - places[:, 0].mean()))

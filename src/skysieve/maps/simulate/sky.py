@@ -10,7 +10,7 @@ from skysieve.maps.inputs.resample import patch_grid
 from skysieve.maps.model.components import component
 from skysieve.maps.model.mixing import SkyModel, make_model
 from skysieve.maps.pixels.geometry import Grid, Sphere
-from skysieve.maps.pixels.linear import slices
+from skysieve.maps.pixels.modes import slices
 from skysieve.maps.simulate import fields
 from skysieve.maps.simulate.presets import RECIPES, Recipe
 from skysieve.maps.simulate.settings import SkySimulation

@@ -8,7 +8,6 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.maps.data.channels import FWHM_PER_SIGMA, Beam
-from skysieve.maps.pixels.frames import nearest
 from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
 from skysieve.maps.pixels.masks import pixel_side
 
@@ -69,7 +68,7 @@ class SphereCells(Cells):
 
     @cached_property
     def index(self) -> Array:
-        return nearest(np.arange(self.size), self.coarse, self.grid)
+        return self.coarse.nearest(np.arange(self.size), self.grid)
 
     @property
     def blocks(self) -> Array:

@@ -161,14 +161,14 @@ def _products(point: Linearised, basis: Array, varying: Array) -> tuple[Array, A
     return normal, with_values(point.turns[varying])
 
 
-def _solve(normal: Array, pulls: Array, distance: Array, width: Array) -> SharedStep:
-    """From each block's normal matrix and pull. Errors grow where the blocks disagree."""
-    normal, pulls = normal * np.outer(width, width), pulls * width
+def _solve(normal: Array, scores: Array, distance: Array, width: Array) -> SharedStep:
+    """From each block's normal matrix and score. Errors grow where the blocks disagree."""
+    normal, scores = normal * np.outer(width, width), scores * width
     values, vectors = np.linalg.eigh(normal.sum(0))
     root = vectors / np.sqrt(np.maximum(values, 0) + 1)
-    white = (pulls.sum(0) + distance / width) @ root
+    white = (scores.sum(0) + distance / width) @ root
     step = root @ white
-    scatter = (pulls - normal @ step) @ root
+    scatter = (scores - normal @ step) @ root
     values, vectors = np.linalg.eigh(scatter.T @ scatter)
     values = np.maximum(values, 1)
     root = width[:, None] * root @ vectors * np.sqrt(values)

@@ -156,7 +156,7 @@ def _sky_variance(
         likeliest = variance + inverse @ (squares[0] - expected - shared)
         variance = np.clip(likeliest, np.maximum(variance / 30, LEAST * limit), limit)
     taken = 2 * share * np.einsum("klp,lmp,mkp->k", precision, fitted, precision)
-    doubt = np.sqrt(np.diag(inverse)) + np.diag(inverse) * shared
-    low = np.maximum(likeliest, 0) - doubt
-    high = np.maximum(likeliest + np.diag(inverse) * taken, 0) + doubt
+    margin = np.sqrt(np.diag(inverse)) + np.diag(inverse) * shared
+    low = np.maximum(likeliest, 0) - margin
+    high = np.maximum(likeliest + np.diag(inverse) * taken, 0) + margin
     return np.asarray(np.clip(np.clip(wider / FALL, low, high), LEAST * limit, limit))
