@@ -6,6 +6,7 @@ import astropy.units as u
 import numpy as np
 import pytest
 from astropy.coordinates import SkyCoord
+from astropy.io import fits
 from astropy.table import QTable, Table
 from numpy.testing import assert_allclose, assert_array_equal
 from star_samples import AXIS, SKY, cube_hdus
@@ -49,7 +50,6 @@ SAVED = {
     "blanks": CLEAN.replace(",\n", ",99.99\n").replace(",", "   "),
     "commented header": "# made by hand\n# " + CLEAN.replace(",\n", ",nan\n").replace(",", " "),
     "title": "Stars with RA and Dec, 2024\n,,,\n" + CLEAN,
-    "latin title": b"Catalogue \xe9toiles\n" + CLEAN.encode(),
     "blank rows": HEAD + "\n,,,\n" + ONE + '\n# a "remark\n' + TWO + ",,,\nEnd of list\n",
     "total row": CLEAN + "Total,59.99975,-0.99975,18.5\n",
     "fenced": f"```csv\n{CLEAN}```\n",
@@ -66,6 +66,13 @@ SAVED = {
     "pixels": f"id,x,y,mag\n7,0,0,18.5\n{BIG},4.5,4.5,\n",
     "sky first": "x,y," + HEAD + "900,900," + ONE + "800,800," + TWO,
     "far stars": CLEAN + "1,210,0.5,3\n2,30.1,-0.5,3\n",
+    "pandas": f",{HEAD}0,{ONE}1,{TWO}",
+    "pandas with blanks": f",{HEAD}0,{ONE}1,{TWO}".replace(",\n", ",nan\n").replace(",", " "),
+    "dolphot": "id,ra,dec,F606W_RATE,F606W_CROWD,F606W_VEGA,F606W_ROUND\n"
+    f"7,30,-0.5,1,1,18.5,1\n{BIG},29.99975,-0.49975,1,1,99.999,1\n",
+    "allstar": f" NL    NX    NY\n  1   323   314\n\n 7 1. 1. 18.5 0.1\n {BIG} 5.5 5.5 99.9 9.9\n",
+    "sextractor's vectors": "#  1 NUMBER\n#  2 MAG_APER\n#  4 XWIN_IMAGE\n#  5 YWIN_IMAGE\n"
+    f"#  6 A_IMAGE\n#  7 FLUX_APER\n7 18.5 18 1 1 2 5 6\n{BIG} 99 99 5.5 5.5 2 5 6\n",
     "sextractor": "#  1 NUMBER\n#  2 X_IMAGE\n#  3 Y_IMAGE\n#  4 MAG_AUTO\n"
     f"7 1 1 18.5\n{BIG} 5.5 5.5 99\n",
 }
@@ -76,10 +83,10 @@ def test_text_as_people_save_it(read, form):
     assert_clean(read(SAVED[form]))
 
 
-@pytest.mark.parametrize("name", ["a.ecsv", "a.fits", "a.vot", "a.csv"])
+@pytest.mark.parametrize("name", ["a.ecsv", "a.fits", "a.votable", "a.csv", "a.ipac"])
 @pytest.mark.parametrize("packed", [False, True])
 def test_table_formats(tmp_path, read, name, packed):
-    TABLE.write(tmp_path / name, format="votable" if name == "a.vot" else None)
+    TABLE.write(tmp_path / name, format=name[2:].replace("ecsv", "ascii.ecsv"))
     content = (tmp_path / name).read_bytes()
     assert_clean(read(gzip.compress(content), name + ".gz") if packed else read(content, name))
 
@@ -98,6 +105,7 @@ def test_ids_are_kept_as_written(read):
     assert read('name,x,y\n"ω Cen, V1",1,1\nNA,2,2\n').id.tolist() == ["ω Cen, V1", "NA"]
     assert read(f"id,x,y\n{2**63},1,1\n").id.tolist() == [str(2**63)]
     assert read("id,x,y\n3.0,1,1\n1.200000000000e+01,2,2\n").id.tolist() == [3, 12]
+    assert read("id,x,y\n99999,1,1\n1e+05,2,2\n").id.tolist() == [99999, 100000]
     assert read("x,y\n2,2\n1,1\n").id.tolist() == [2, 1]
 
 
@@ -111,6 +119,10 @@ def test_ids_are_kept_as_written(read):
         (CLEAN + ONE, "repeated.*7.*line 2 and line 4"),
         (HEAD + ",30,-0.5,1\n", "line 2.*id"),
         (HEAD + "5.92175E+18,30,-0.5,1\n", "rounded"),
+        (HEAD + "5.921745296766546e+18,30,-0.5,1\n", "rounded"),
+        (HEAD + f"{BIG}.0,30,-0.5,1\n", "rounded"),
+        (HEAD + "1.23457e+06,30,-0.5,1\n", "rounded"),
+        ("id,x [arcsec],y [arcsec]\n1,1,1\n", "not in pixels"),
         (HEAD + "7,30,0,-0,5,18,5\n", "line 2 has 7 values"),
         ("id x y mag\n1 2 3\n", "line 2 has 3 values"),
         (CLEAN + "8,3O.0,-0.5,1\n", "line 4 has '3O.0' in column 'ra'"),
@@ -155,6 +167,30 @@ def test_a_row_without_a_position_is_reported(read):
     journal = Journal()
     assert_clean(read(CLEAN + "9,,,17\n", journal=journal))
     assert "line 4" in journal.warnings[0]
+
+
+def test_ids_that_have_been_floats_are_refused():
+    ids = BIG - 1 + 128 * np.random.default_rng(0).choice(10**9, 20, replace=False)
+    places = {"x": np.ones(20), "y": np.arange(20)}
+    assert read_catalog(places | {"id": ids}, CUBE).id.tolist() == ids.tolist()
+    for rounded in (ids.astype(float).astype(int), ids // 10**4 * 10**4):
+        with pytest.raises(InputError, match="rounded"):
+            read_catalog(places | {"id": rounded}, CUBE)
+
+
+@pytest.mark.parametrize("line", ["V12,,,", "#9,30,-0.5,17", "Total,60,-1,18.5"])
+def test_what_might_be_a_row_is_not_dropped_in_silence(read, line):
+    journal = Journal()
+    assert_clean(read(f"{CLEAN}{line}\n", journal=journal))
+    assert "line 4" in journal.warnings[0]
+
+
+def test_every_table_of_a_file_counts(tmp_path):
+    tables = map(fits.BinTableHDU, (TABLE[:1], TABLE[1:], TABLE["ra", "dec"]))
+    fits.HDUList([fits.PrimaryHDU(), *tables]).writeto(tmp_path / "chips.fits")
+    journal = Journal()
+    assert_clean(read_catalog(tmp_path / "chips.fits", CUBE, journal=journal))
+    assert "further table of 2 rows" in journal.warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ BAND = read_passband(CURVE, WAVELENGTH)
         "5000 0\n5505 0.8\n7000 0\n",
         "\ufeffMy filter\r\nnm;T\r\n700;0\r\n\r\n550,5;0,8\r\n500;0\r\n",
         "T,wavelength\n0,5000\n0.8,5505\n0,7000\n",
+        ",wavelength,T\n0,5000,0\n1,5505,0.8\n2,7000,0\n",
         "# um,T\n0.5,0\n0.5505,.8\n0.7,0\n",
         "500\t0\n550,5\t0,8\n700\t0\n",
     ],
@@ -36,7 +37,7 @@ def test_a_curve_as_people_save_it(tmp_path, text):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("", "no curve"), ("5000 a\n6000 1\n", "line 1"), ("3000 1\n4000 1\n", "almost none")],
+    [("", "no table"), ("5000 a\n6000 1\n", "line 1"), ("3000 1\n4000 1\n", "almost none")],
 )
 def test_bad_curves(tmp_path, text, message):
     (tmp_path / "f.dat").write_text(text)

@@ -3,17 +3,18 @@
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, get_type_hints
 
 from astropy.table import Table
 
 from skysieve.api.batch_items import Item, fingerprint, gather_items
-from skysieve.api.result import Result, make_settings, produce, running, write_report
+from skysieve.api.result import Result, produce, running, write_report
 from skysieve.core.errors import InputError, SkysieveError
 from skysieve.core.journal import Journal
+from skysieve.core.settings import make_settings
 from skysieve.core.summary import FILE_NAME, make_summary, read_summary, write_summary
 from skysieve.core.workers import WorkerDiedError, finish_tasks
 from skysieve.maps.settings import MapSettings
@@ -109,7 +110,7 @@ def make_plan(
 
     def checked(kind: Any, options: Mapping[str, Any]) -> dict[str, Any]:
         make_settings(kind, options)
-        paths = {entry.name for entry in fields(kind) if entry.type == Path | None}
+        paths = {key for key, hint in get_type_hints(kind).items() if hint == Path | None}
         given = {key: value for key, value in options.items() if value is not None}
         return {k: Path(value).absolute() if k in paths else value for k, value in given.items()}
 

@@ -1,21 +1,21 @@
 """The items of a batch: where they come from, what they are called, and when they have changed."""
 
-import csv
 import hashlib
+import io
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from skysieve.api.inspect import is_fits_file
 from skysieve.core.errors import InputError, refuse_above, require_file, suggest
+from skysieve.core.sheet import Sheet
+from skysieve.core.text import read_named, read_text
 from skysieve.maps.inputs.runfile import is_run_file, read_run
-from skysieve.stars.inputs.tables import open_text
 
 MAX_LINES = 100_000
 LONGEST_NAME = 60
@@ -23,7 +23,6 @@ HASHED_BYTES = 2**24
 """A file up to this size is known by its content, and a larger one by its size and date."""
 
 _COLUMNS = ("input", "catalog", "name")
-_DELIMITERS = ",;\t"
 
 
 @dataclass(frozen=True)
@@ -65,39 +64,37 @@ def fingerprint(item: Item, options: Mapping[str, Any]) -> str:
 
 def _listed(path: Path) -> list[Item]:
     """One path a line; or, below a header that has `input`, a table."""
-    with open_text(path) as stream:
-        lines = list(islice(stream, MAX_LINES + 1))
-    refuse_above(path, "lines or more", len(lines), MAX_LINES, "Split the list")
-    if any("\0" in line for line in lines):
-        raise InputError(path, "it is not UTF-8 text", "Save it in UTF-8")
-    lines = [line for line in lines if not line.lstrip().startswith("#")]
-    for index, line in enumerate(lines):
-        for delimiter in _DELIMITERS:
-            if "input" in (cell.strip(' "\n') for cell in line.lower().split(delimiter)):
-                return _table(path, lines[index:], delimiter)
-    if not (paths := [text for line in lines if (text := line.strip().strip('"'))]):
+    text = read_text(path)
+    refuse_above(path, "lines", text.count("\n"), MAX_LINES, "Split the list")
+    sheet = read_named(str(path), io.StringIO(text), _has_input, delimiters=",;\t", least=1)
+    if sheet is not None:
+        return _table(path, sheet)
+    lines = (line.strip().strip('"') for line in text.splitlines())
+    if not (paths := [line for line in lines if line and not line.startswith("#")]):
         raise InputError(path, "it lists nothing", "Give a cube or a run.toml on each line")
-    return [Item(path.parent / text) for text in paths]
+    return [Item(path.parent / line) for line in paths]
 
 
-def _table(path: Path, lines: Sequence[str], delimiter: str) -> list[Item]:
-    try:
-        header, *rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    except csv.Error as error:
-        raise InputError(path, f"it is not a table ({error})", "Check its quotes") from error
-    columns = [word.strip().lower().replace("catalogue", "catalog") for word in header]
+def _has_input(names: list[str]) -> bool:
+    return "input" in map(str.lower, names)
+
+
+def _table(path: Path, sheet: Sheet) -> list[Item]:
+    columns = {
+        word.lower().replace("catalogue", "catalog"): cells for word, cells in sheet.columns.items()
+    }
     for word in set(columns) - set(_COLUMNS):
         # Other columns are ignored, but a cube must not lose its catalogue to a slip.
         if "catalog" not in columns and get_close_matches(word, ["catalog"], cutoff=0.55):
             raise InputError(path, f"its column '{word}' is unknown", suggest(word, _COLUMNS))
     items = []
-    for cells in ([cell.strip() for cell in row] for row in rows if "".join(row).strip()):
-        row = dict(zip(columns, cells, strict=False))
-        if any(cells[len(columns) :]) or not row.get("input"):
-            cause = f"the row '{delimiter.join(cells)}' does not fit the header"
-            raise InputError(path, cause, "Give each row an input, and no more cells than columns")
-        catalog = path.parent / row["catalog"] if row.get("catalog") else None
-        items.append(Item(path.parent / row["input"], catalog, row.get("name", "")))
+    for row in range(len(columns["input"])):
+        given, catalog, name = (
+            columns[key][row].strip() if key in columns else "" for key in _COLUMNS
+        )
+        if not given:
+            raise InputError(path, f"{sheet.place(row)} has no input", "Give each row one")
+        items.append(Item(path.parent / given, path.parent / catalog if catalog else None, name))
     return items
 
 

@@ -2,12 +2,12 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from skysieve.core.errors import InputError, UntrustedWarning, refuse_unknown, suggest
+from skysieve.core.errors import InputError, UntrustedWarning, suggest
 from skysieve.core.folders import staged_folder
 from skysieve.core.journal import Journal
 from skysieve.core.summary import Summary, write_summary
@@ -94,9 +94,3 @@ def running(threads: int | None, progress: bool) -> Iterator[Journal]:
         yield journal
     if journal.problems:
         warnings.warn(" ".join(journal.problems), UntrustedWarning, stacklevel=4)
-
-
-def make_settings[Settings](kind: Callable[..., Settings], options: Mapping[str, Any]) -> Settings:
-    """A settings dataclass from keywords, with a remedy for a misspelt one."""
-    refuse_unknown(options, kind)
-    return kind(**options)

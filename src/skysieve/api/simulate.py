@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from skysieve.api.result import Result, make_settings, running
+from skysieve.api.result import Result, running
 from skysieve.core.journal import Journal
+from skysieve.core.settings import make_settings
 from skysieve.core.summary import Summary, make_summary
 from skysieve.maps.simulate.output import write_sky
 from skysieve.maps.simulate.settings import SkySimulation

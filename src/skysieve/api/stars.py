@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from skysieve.api.result import Result, make_settings, produce, running
+from skysieve.api.result import Result, produce, running
 from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal
+from skysieve.core.settings import make_settings
 from skysieve.core.summary import Summary, make_summary
 from skysieve.report.page import Listing, Page
 from skysieve.stars.combine import exposures

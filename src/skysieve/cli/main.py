@@ -50,10 +50,10 @@ def run(arguments: Sequence[str]) -> int:
         command(*bound.args, **bound.kwargs)
     except CycloptsError as error:
         if isinstance(error.__cause__, InputError):
-            return _fail(str(error.__cause__), InputError.exit_status)
+            return _fail(_typed(error.__cause__), InputError.exit_status)
         return _fail(f"{error} See --help.", InputError.exit_status)
     except SkysieveError as error:
-        return _fail(str(error), error.exit_status)
+        return _fail(_typed(error), error.exit_status)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         return 1
     except OSError as error:
@@ -76,6 +76,13 @@ def main() -> None:
     status = run(sys.argv[1:])
     gc.freeze()
     sys.exit(status)
+
+
+def _typed(error: SkysieveError) -> str:
+    """The message, with a setting at fault spelt as the option that it is here."""
+    if isinstance(error, InputError) and error.source == error.key:
+        return str(InputError(f"--{error.source.replace('_', '-')}", error.cause, error.remedy))
+    return str(error)
 
 
 def _fail(message: str, status: int) -> int:

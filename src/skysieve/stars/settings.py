@@ -1,15 +1,19 @@
 """The choices that a user can make about an extraction. The defaults need no tuning."""
 
-import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Annotated, Any, Literal
 
-from skysieve.core.errors import InputError, suggest
+from skysieve.core.errors import InputError
+from skysieve.core.settings import Custom, Number, check
 
 type Method = Literal["joint", "lsq-grd", "lsq-grd-fast", "nmf"]
 type PsfChoice = Literal["auto", "moffat", "halo", "empirical"]
+
+
+def _path_or_data(value: Any) -> Any:
+    """From Python, an image or a table may stand in for its file."""
+    return Path(value) if isinstance(value, str) else value
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class StarSettings:
     """The PSF model: an elliptical Moffat, a core with a halo, or those with an empirical
     correction. `auto` takes the simplest that fits."""
 
-    background_spacing: float | None = None
+    background_spacing: Annotated[float | None, Number(above=0, unit="arcsec")] = None
     """Distance between the background's knots, in arcsec. By default the data choose it."""
 
     mag_limit: float | None = None
@@ -53,10 +57,10 @@ class StarSettings:
     epoch: float | None = None
     """The Julian year of the catalogue's positions, for proper motions."""
 
-    wavelength_range: tuple[float, float] | None = None
+    wavelength_range: Annotated[tuple[float, float] | None, Number(unit="Angstrom")] = None
     """Use only the planes between these wavelengths, in Angstrom."""
 
-    region: Path | None = None
+    region: Annotated[Path | None, Custom(_path_or_data)] = None
     """A FITS image on the cube's grid. Only spaxels where it is not zero are used."""
 
     extensions: tuple[str, ...] = ()
@@ -65,33 +69,17 @@ class StarSettings:
     wavelength_unit: str | None = None
     """The unit of the cube's wavelengths, such as Angstrom, nm or um, in place of the header's."""
 
-    spaxel_size: tuple[float, ...] = ()
+    spaxel_size: Annotated[tuple[float, ...], Number(above=0, unit="arcsec")] = ()
     """Arcsec, for a cube without sky coordinates: one number, or two for x and y."""
 
     medium: Literal["air", "vacuum"] | None = None
     """Whether the wavelengths are in air or in vacuum, in place of what the header says."""
 
-    filter: Path | None = None
+    filter: Annotated[Path | None, Custom(_path_or_data)] = None
     """A passband's curve, for synthetic magnitudes to compare with the catalogue's."""
 
     def __post_init__(self) -> None:
-        for name in ("include", "exclude"):
-            ids = getattr(self, name)
-            several = isinstance(ids, Iterable) and not isinstance(ids, str)
-            object.__setattr__(self, name, tuple(map(str, ids if several else [ids])))
-        if convert := getattr(self.background_spacing, "to_value", None):
-            object.__setattr__(self, "background_spacing", float(convert("arcsec")))
-        for name, choices in (
-            ("method", get_args(Method.__value__)),
-            ("psf", get_args(PsfChoice.__value__)),
-        ):
-            value = getattr(self, name)
-            if value not in choices:
-                raise InputError(f"--{name}", f"'{value}' is unknown", suggest(value, choices))
-        if self.background_spacing is not None and not 0 < self.background_spacing < math.inf:
-            raise InputError("--background-spacing", "it is not positive", "Give it in arcsec")
-        if self.mag_limit is not None and math.isnan(self.mag_limit):
-            raise InputError("--mag-limit", "it is not a number", "Give a magnitude")
+        check(self)
         if both := sorted(set(self.include) & set(self.exclude)):
             cause = f"star {both[0]} is also given to --exclude"
             raise InputError("--include", cause, "Name it in only one of them")

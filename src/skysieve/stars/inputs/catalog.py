@@ -1,7 +1,5 @@
 """The catalogue's stars in and near a cube's field."""
 
-import re
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,21 +8,19 @@ import numpy as np
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError, suggest
 from skysieve.core.journal import Journal
+from skysieve.core.sheet import Sheet
 from skysieve.stars.inputs import columns
 from skysieve.stars.inputs.coordinates import at_epoch, sky_positions
 from skysieve.stars.inputs.cube import Cube
-from skysieve.stars.inputs.sheet import Sheet
-from skysieve.stars.inputs.tables import read_sheet
+from skysieve.stars.inputs.ids import star_ids
+from skysieve.stars.inputs.tables import read_catalog_table
+from skysieve.stars.inputs.units import parse_unit
 
 MARGIN = 15.0
 """Arcsec around the field: the header's error, and the reach of a bright star's wings."""
 
 _REAL_MAGNITUDES = (-30, 50)
 """Catalogues write 99, 99.99, -99 or the like where they have none."""
-_INTEGER = re.compile(r"0|-?[1-9]\d{0,18}")
-_WHOLE_FLOAT = re.compile(r"\d{1,15}[.,]0+|\d\.\d{9,}e\+0\d")
-"""An integer as pandas or `numpy.savetxt` writes it from a column of floats."""
-_ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +53,9 @@ def read_catalog(
     journal = journal or Journal()
     sheet = catalog_sheet(source, mag_column)
     ids = star_ids(sheet)
+    if left_out := sheet.left_out:
+        more = f", and {len(left_out) - 3} more" if left_out[3:] else ""
+        journal.warn(f"Not read as stars of the catalogue: {', '.join(left_out[:3])}{more}.")
     x, y = _pixels(sheet, cube, epoch, journal)
     if (absent := np.flatnonzero(np.isnan(x) | np.isnan(y))).size:
         first = sheet.place(absent[0])
@@ -76,7 +75,8 @@ def read_catalog(
     name, mag = _magnitudes(sheet, rows, mag_column, cube.wavelength)
     source_of_mag = f"magnitudes from column '{name}'" if name else "no magnitudes"
     journal.note(
-        f"The catalogue has {rows.size:,} stars in or near the field, and {source_of_mag}."
+        f"The catalogue has {rows.size:,} stars in or near the field, of {len(x):,} rows, "
+        f"and {source_of_mag}."
     )
     near = ids[rows] if ids.dtype.kind == "i" else ids[rows].astype(str)
     return Catalog(sheet.name, near, x[rows], y[rows], mag, name)
@@ -89,46 +89,13 @@ def catalog_sheet(source: Any, mag_column: str | None = None) -> Sheet:
         asked = name.lower() == (mag_column or "\0").lower()
         return asked or columns.has_role(name) or columns.is_magnitude(name)
 
-    sheet = read_sheet(source, wanted)
+    sheet = read_catalog_table(source, wanted)
     if not (found := columns.position_columns(sheet.columns)):
         cause = f"it has no columns of position among {', '.join(sheet.names)}"
         raise InputError(sheet.name, cause, "Call them ra and dec, or x and y")
     if not len(sheet.columns[found[0]]):
         raise InputError(sheet.name, "it has no rows", "Give a catalogue of the cube's stars")
     return sheet
-
-
-def star_ids(sheet: Sheet) -> Array:
-    """int64 if every id is written as a plain integer, else text. Without ids, row numbers."""
-    name = columns.find(sheet.columns, "id")
-    if name is None:
-        return np.arange(1, len(next(iter(sheet.columns.values()))) + 1)
-    cells = sheet.columns[name]
-    if cells.dtype.kind == "f" and (cells % 1 == 0).all():
-        if np.abs(cells).max() > 2 ** (np.finfo(cells.dtype).nmant + 1):
-            cause = f"column '{name}' is floating point, which has rounded its long ids"
-            raise InputError(sheet.name, cause, "Store them as 64-bit integers or as text")
-        cells = cells.astype(np.int64)
-    words = [str(cell).strip() for cell in cells.tolist()]
-    if all(map(_WHOLE_FLOAT.fullmatch, words)):
-        numbers = [float(word.replace(",", ".")) for word in words]
-        words = [f"{n:.0f}" for n in numbers] if all(map(float.is_integer, numbers)) else words
-    ids = np.array(words, object)
-    if all(map(_INTEGER.fullmatch, words)) and max(map(abs, map(int, words))) < 2**63:
-        ids = ids.astype(np.int64)
-    elif (row := next((n for n, w in enumerate(words) if _is_no_id(w)), None)) is not None:
-        cause = f"{sheet.place(row)} has {words[row]!r} for its id, which is missing or rounded"
-        raise InputError(sheet.name, cause, "Give every star its whole id")
-    if len(set(words)) < len(words):
-        repeated = [word for word, count in Counter(words).items() if count > 1]
-        places = " and ".join(map(sheet.place, np.flatnonzero(ids.astype(str) == repeated[0])[:2]))
-        cause = f"ids are repeated in column '{name}': {', '.join(repeated[:5])} (first: {places})"
-        raise InputError(sheet.name, cause, "Give every star its own id")
-    return ids
-
-
-def _is_no_id(word: str) -> bool:
-    return word in ("", "nan") or bool(_ROUNDED.fullmatch(word))
 
 
 def _pixels(sheet: Sheet, cube: Cube, epoch: float | None, journal: Journal) -> tuple[Array, Array]:
@@ -138,7 +105,11 @@ def _pixels(sheet: Sheet, cube: Cube, epoch: float | None, journal: Journal) -> 
         cause = f"it has no sky coordinates (WCS), so the stars of {sheet.name} cannot be placed"
         raise InputError(cube.name, cause, "Add a WCS, or give a catalogue with x and y columns")
     if names[0] == columns.find(sheet.columns, "x"):
-        origin = 1 if columns.plain(names[0]) == "ximage" else 0  # SExtractor counts from 1
+        unit = parse_unit(sheet.units.get(names[0], ""))
+        if unit is not None and unit.is_equivalent("deg"):
+            cause = f"column '{names[0]}' is in {unit}, not in pixels"
+            raise InputError(sheet.name, cause, "Give ra and dec, or the cube's own pixels")
+        origin = int(columns.counts_from_one(names[0]))
         return sheet.numbers(names[0]) - origin, sheet.numbers(names[1]) - origin
     ra, dec = at_epoch(sheet, names[0], sky_positions(sheet, *names), epoch, cube.epoch, journal)
     x, y = sky_to_pixels(cube.wcs, ra, dec)

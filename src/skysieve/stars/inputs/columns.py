@@ -17,16 +17,30 @@ _FRAMES = (
     "hms",
     "dms",
 )
+_KINDS = ("psf", "model", "win", "", "peak")
+"""Of SExtractor's positions, the most precise first."""
+
+
+def _sky_names(stems: tuple[str, ...], greek: str, axis: str) -> list[str]:
+    names = [f"{stem}{frame}" for frame in _FRAMES for stem in stems]
+    names += [f"{greek}{kind}{frame}" for frame in ("j2000", "sky") for kind in _KINDS]
+    return [*names, f"skycentroid{stems[0]}", *(f"{axis}{kind}world" for kind in _KINDS)]
+
+
+def _pixel_names(axis: str) -> list[str]:
+    ends = ("", "pix", "pixel", "centroid", "fit", "cube", *(f"{kind}image" for kind in _KINDS))
+    return [axis + end for end in (*ends, "imagedbl", "center")]
+
+
 ROLES = {
-    "ra": [f"{stem}{frame}" for frame in _FRAMES for stem in ("ra", "alpha", "rightascension")],
-    "dec": [
-        f"{stem}{frame}" for frame in _FRAMES for stem in ("dec", "de", "delta", "declination")
-    ],
-    "x": ["x", "xpix", "xpixel", "xcentroid", "xfit", "xcube", "ximage"],
-    "y": ["y", "ypix", "ypixel", "ycentroid", "yfit", "ycube", "yimage"],
+    "ra": _sky_names(("ra", "alpha", "rightascension"), "alpha", "x"),
+    "dec": _sky_names(("dec", "de", "delta", "declination"), "delta", "y"),
+    "x": _pixel_names("x"),
+    "y": _pixel_names("y"),
     "id": [
         *("id", "sourceid", "source", "starid", "objid", "objectid", "name", "starname", "star"),
         *("object", "designation", "identifier", "mainid", "number", "no", "seq", "recno"),
+        *("label", "cntr"),
     ],
     "pmra": ["pmra", "pmracosdec", "pmracosde", "pmramasyr"],
     "pmdec": ["pmdec", "pmde", "pmdecmasyr"],
@@ -44,7 +58,14 @@ _BAND_NAME = re.compile(
     rf"(?:mag|m|phot)?({'|'.join(_BANDS)})(?:mean)?(?:psf)?(?:vega|ab|ground)?(?:mag|magnitude)?"
 )
 _FILTER_NAME = re.compile(r"f(\d{3})(?:w|m|n|lp)")
-_NOT_A_MAGNITUDE = re.compile(r"^(e|s|q|n|o|d|f)_|err|sig|rms|unc|flux|flag|qfit|snr|chi|sharp|.-.")
+_NOT_A_MAGNITUDE = re.compile(
+    r"^(e|s|q|n|o|d|f)_|_(e|s|std|sd)$|^[de]mag|err|sig|rms|unc|flux|flag|qfit|snr|chi|sharp|.-."
+    r"|image|magnif|lim|zp|zero"
+)
+_BESIDE_A_FILTER = re.compile(
+    r"(hst|jwst|acs|wfc3?|wfpc2|uvis|ir|nircam|vega|ab|st|m|psf|aper|auto|mean|cal|corr?|0)*"
+)
+"""All that the name of a magnitude adds to its filter's. DOLPHOT has a dozen other columns each."""
 
 
 def plain(name: str) -> str:
@@ -79,7 +100,16 @@ def has_role(name: str) -> bool:
 def is_magnitude(name: str) -> bool:
     if has_role(name) or name.startswith("_") or _NOT_A_MAGNITUDE.search(name.lower()):
         return False
-    return "mag" in plain(name) or band_wavelength(name) is not None
+    if "mag" in (word := plain(name)):
+        return True
+    if _FILTER_NAME.search(word):
+        return bool(_BESIDE_A_FILTER.fullmatch(_FILTER_NAME.sub("", word, count=1)))
+    return band_wavelength(name) is not None
+
+
+def counts_from_one(name: str) -> bool:
+    """Whether a column of pixels is SExtractor's or DAOPHOT's."""
+    return "image" in plain(name) or plain(name).endswith("center")
 
 
 def band_wavelength(name: str) -> float | None:

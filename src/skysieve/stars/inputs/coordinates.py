@@ -10,8 +10,8 @@ import numpy as np
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal
+from skysieve.core.sheet import Sheet
 from skysieve.stars.inputs.columns import find
-from skysieve.stars.inputs.sheet import Sheet
 
 EPOCH_RANGE = (1850, 2150)
 

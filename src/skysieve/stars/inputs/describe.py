@@ -6,9 +6,10 @@ import numpy as np
 
 from skysieve.core.journal import Journal
 from skysieve.stars.inputs import columns
-from skysieve.stars.inputs.catalog import catalog_sheet, read_catalog, star_ids
+from skysieve.stars.inputs.catalog import catalog_sheet, read_catalog
 from skysieve.stars.inputs.coordinates import sky_positions, stated_epoch
 from skysieve.stars.inputs.cube import Cube, open_cube
+from skysieve.stars.inputs.ids import star_ids
 from skysieve.stars.inputs.wavelengths import even_step, stated_medium
 
 _SAMPLED_PLANES = 25

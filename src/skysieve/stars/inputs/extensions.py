@@ -42,8 +42,8 @@ class Extensions:
 
 def find_extensions(name: str, hdus: fits.HDUList, named: str | Sequence[str] | None) -> Extensions:
     """Those that the user named as DATA[,NOISE[:kind][,FLAGS...]], or the customary ones."""
-    words = named.split(",") if isinstance(named, str) else named
-    given = [str(word).strip() for word in words or _customary(name, hdus)]
+    words = ",".join(map(str, [named] if isinstance(named, str) else named or ()))
+    given = [word.strip() for word in (words.split(",") if words else _customary(name, hdus))]
     noise_name, _, kind = (given[1] if len(given) > 1 else "").partition(":")
     data = _index(name, hdus, given[0])
     noise = None if noise_name.lower() in ("", "none") else _index(name, hdus, noise_name)

@@ -10,12 +10,13 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
-from skysieve.stars.inputs.delimited import read_curve
-from skysieve.stars.inputs.tables import read_sheet
+from skysieve.stars.inputs.tables import read_curve_table
+from skysieve.stars.inputs.units import parse_unit
 
 _REMEDY = "Give two columns: wavelength in Angstrom, nm or um, and transmission"
 _USUAL_UNITS = (1.0, 10.0, 1e4)
 _LEAST_COVERAGE = 0.05
+_UNNAMED = ("the filter", "the filter")
 
 
 @dataclass(frozen=True)
@@ -28,17 +29,18 @@ class Passband:
 
 
 def read_passband(source: Any, wavelength: Array) -> Passband:
-    """A path or a table whose first two columns are wavelength and transmission.
+    """A path or a table of wavelength and transmission: by name, or its first two columns.
 
     Wavelengths without a unit are in whichever of Angstrom, nm and um puts them on the cube's.
     """
-    sheet = read_sheet(source, lambda _: True, text_reader=read_curve)
-    name = Path(source).name if isinstance(source, str | PathLike) else "the filter"
-    if len(sheet.columns) < 2:
-        raise InputError(sheet.name, "it has fewer than two columns", _REMEDY)
-    first, second, *_ = sheet.columns
-    curve = np.array([sheet.numbers(first), sheet.numbers(second)])
-    curve = curve[:, np.isfinite(curve).all(axis=0)]
+    table = read_curve_table(source)
+    source, name = (source, Path(source).name) if isinstance(source, str | PathLike) else _UNNAMED
+    if len(table.names) < 2:
+        raise InputError(source, "it has fewer than two columns", _REMEDY)
+    first = table.find(r"wave|lam|^wl\b") or 0
+    second = table.find(r"trans|resp|through|^t\b")
+    second = int(first == 0) if second in (None, first) else second
+    curve = table.rows.T[[first, second]]
     # A transmission falls nearly to zero, and a wavelength never does.
     falls = curve.min(axis=1, initial=np.inf) < 0.02 * curve.max(axis=1, initial=0)
     if falls[0] and not falls[1]:
@@ -46,10 +48,12 @@ def read_passband(source: Any, wavelength: Array) -> Passband:
     curve = curve[:, curve[0] > 0]
     at, response = np.maximum(curve[:, np.argsort(curve[0])], 0)
     if len(at) < 2 or not response.any():
-        raise InputError(sheet.name, "it holds no curve", _REMEDY)
+        raise InputError(source, "it holds no curve", _REMEDY)
 
-    stated = u.Unit(sheet.units.get(first, ""), parse_strict="silent")
-    factors = [stated.to(u.AA)] if stated.is_equivalent(u.AA) else _USUAL_UNITS
+    stated = parse_unit(table.units[first])
+    factors = (
+        [stated.to(u.AA)] if stated is not None and stated.is_equivalent(u.AA) else _USUAL_UNITS
+    )
     options = []
     for factor in factors if len(wavelength) > 1 else ():
         sampled = np.interp(wavelength, at * factor, response, left=0, right=0)
@@ -59,5 +63,5 @@ def read_passband(source: Any, wavelength: Array) -> Passband:
     if best is None or best.coverage < _LEAST_COVERAGE:
         cause = f"it spans {at[0]:g} to {at[-1]:g}, and the cube covers almost none of it"
         remedy = f"Give a filter within {wavelength[0]:g} to {wavelength[-1]:g} Angstrom"
-        raise InputError(sheet.name, cause, remedy)
+        raise InputError(source, cause, remedy)
     return best
