@@ -9,7 +9,10 @@ import pytest
 from astropy.table import Table
 
 import skysieve
+from skysieve.api.batch import make_plan
 from skysieve.api.batch_items import Item, gather_items
+from skysieve.api.batch_state import Fingerprint
+from skysieve.core.reads import watching
 
 
 @pytest.fixture
@@ -156,3 +159,35 @@ def test_names_stay_inside_the_folder_and_differ(tmp_path):
     names = [item.name for item in gather_items([tmp_path / "list.csv"], None)]
     assert len({name.lower() for name in names}) == 5
     assert all(name.replace("_", "").isalnum() for name in names)
+
+
+def test_every_file_that_an_item_read_or_wrote_counts(patch_files, tmp_path):
+    run = shutil.copytree(patch_files, tmp_path / "in") / "run.toml"
+    text = run.read_text().replace('"synchrotron"', '"mine"').replace("030.fits", "030.fits[0]")
+    run.write_text(text + '\n[mine]\nspectrum = "law.txt"\n')
+    ghz = np.geomspace(10, 300, 40)
+    np.savetxt(law := run.with_name("law.txt"), np.c_[ghz, ghz**-2.9])
+    item, options = Item(run), {"lmax": 300}
+    fingerprint = Fingerprint(item, options)
+    with watching(fingerprint.add):
+        result = skysieve.separate_maps(run)
+    out, summary = (
+        result.write(tmp_path / "out", report=False),
+        {"fingerprint": fingerprint.record()},
+    )
+
+    moved = Item(shutil.copytree(run.parent, tmp_path / "moved") / "run.toml")
+    assert Fingerprint(moved, options).staleness(out, summary) is None
+    assert "settings" in Fingerprint(item, {}).staleness(out, summary)
+    np.savetxt(law, np.c_[ghz, ghz**-2.5])
+    assert "law.txt" in Fingerprint(item, options).staleness(out, summary)
+    (out / "cmb.fits").unlink()
+    assert "cmb.fits is gone" in Fingerprint(moved, options).staleness(out, summary)
+
+
+def test_what_works_alone_works_in_a_batch(field_files, tmp_path):
+    cube = shutil.copy(field_files / "cube.fits", tmp_path / "no suffix")
+    assert gather_items(cube, None)[0].input == cube
+    assert (
+        make_plan("out", {"region": "2:30,2:30"}, {}, False, False).stars["region"] == "2:30,2:30"
+    )

@@ -3,22 +3,28 @@
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, get_type_hints
 
 from astropy.table import Table
 
-from skysieve.api.batch_items import Item, fingerprint, gather_items
-from skysieve.api.result import Result, produce, running, write_report
+from skysieve.api.batch_items import Item, gather_items
+from skysieve.api.batch_state import Fingerprint, named_files
+from skysieve.api.result import REPORT_NAME, Result, produce, running, write_report
 from skysieve.core.errors import InputError, SkysieveError
+from skysieve.core.folders import MANIFEST, refuse_replacing
 from skysieve.core.journal import Journal
+from skysieve.core.reads import watching
 from skysieve.core.settings import make_settings
 from skysieve.core.summary import FILE_NAME, make_summary, read_summary, write_summary
 from skysieve.core.workers import WorkerDiedError, finish_tasks
 from skysieve.maps.settings import MapSettings
 from skysieve.report.page import Listing, Page
+from skysieve.stars.inputs.cube import BOX
 from skysieve.stars.settings import StarSettings
 
 OUTCOMES_NAME = "outcomes.ecsv"
@@ -47,20 +53,26 @@ class Plan:
             outcome, message = "failed", f"{type(error).__name__}: {error}"
         return outcome, round(time.perf_counter() - start, 2), message
 
+    def options(self, item: Item) -> Mapping[str, Any]:
+        return self.maps if item.is_maps else self.stars
+
     def _outcome(self, item: Item) -> tuple[str, str]:
-        out, mark = (
-            self.out / item.name,
-            fingerprint(item, self.maps if item.is_maps else self.stars),
-        )
-        earlier = read_summary(out) if (out / FILE_NAME).exists() else None
-        if earlier and earlier.get("fingerprint") == mark:
-            return "skipped" if earlier["trusted"] else "untrusted", " ".join(earlier["problems"])
-        if earlier and not self.overwrite:
-            return "outdated", "Its inputs or settings have changed. Add --overwrite to redo it."
+        out, fingerprint = self.out / item.name, Fingerprint(item, self.options(item))
+        if (out / MANIFEST).exists() or (out / FILE_NAME).exists():
+            earlier = {}
+            with suppress(InputError):
+                earlier = read_summary(out)
+            if (reason := fingerprint.staleness(out, earlier)) is None:
+                return "skipped" if earlier["trusted"] else "untrusted", " ".join(
+                    earlier["problems"]
+                )
+            if not self.overwrite:
+                return "outdated", f"{reason}. Add --overwrite to redo it."
 
         def job(journal: Journal, _: Path) -> Result:
-            result = self._compute(item, journal)
-            result.summary["fingerprint"] = mark
+            with watching(fingerprint.add):
+                result = self._compute(item, journal)
+            result.summary["fingerprint"] = fingerprint.record()
             return result
 
         result = produce(job, out, Journal(), overwrite=self.overwrite, report=self.report)
@@ -96,7 +108,7 @@ def run_batch(
     """
     plan = make_plan(out, stars or {}, maps or {}, overwrite, report)
     with running(None, progress) as journal:
-        return run_items(gather_items(inputs, catalog), plan, jobs, scheduler, journal)
+        return run_items(inputs, catalog, plan, jobs, scheduler, journal)
 
 
 def make_plan(
@@ -112,15 +124,27 @@ def make_plan(
         make_settings(kind, options)
         paths = {key for key, hint in get_type_hints(kind).items() if hint == Path | None}
         given = {key: value for key, value in options.items() if value is not None}
-        return {k: Path(value).absolute() if k in paths else value for k, value in given.items()}
+        for key in paths & set(given):
+            if isinstance(given[key], str | PathLike) and not BOX.fullmatch(str(given[key])):
+                given[key] = Path(given[key]).absolute()
+        return given
 
     both = checked(StarSettings, stars), checked(MapSettings, maps)
     return Plan(Path(out).absolute(), *both, overwrite, report)
 
 
 def run_items(
-    items: Sequence[Item], plan: Plan, jobs: int | None, scheduler: str | None, journal: Journal
+    inputs: Sequence[str | Path],
+    catalog: str | Path | None,
+    plan: Plan,
+    jobs: int | None,
+    scheduler: str | None,
+    journal: Journal,
 ) -> Table:
+    lists: list[Path] = []
+    with watching(lists.append):
+        items = gather_items(inputs, catalog)
+    _spare_inputs(items, lists, plan)
     _claim(plan.out)
     rows = {}
     with journal.stage("batch", len(items)) as advance:
@@ -148,6 +172,24 @@ def run_items(
         for path in list(folder.iterdir()):
             path.replace(plan.out / path.name)
     return outcomes
+
+
+def _spare_inputs(items: Sequence[Item], lists: Sequence[Path], plan: Plan) -> None:
+    """Before any item runs, refuse a batch that would write over what any item reads."""
+    if not (plan.out / MARKER).exists():
+        return
+    paths, out, names = set(lists), plan.out.resolve(), {item.name for item in items}
+    for item in items:
+        with suppress(InputError):  # it will be the item's outcome
+            paths.update(named_files(item, plan.options(item)))
+    for path in paths:
+        if (real := path.resolve()).is_relative_to(out):
+            name = real.relative_to(out).parts[0]
+            if name in (OUTCOMES_NAME, FILE_NAME, REPORT_NAME):
+                cause = f"it is an input, and writing to {plan.out} would destroy it"
+                raise InputError(path, cause, "Copy it elsewhere, or choose another --out")
+            if name in names:
+                refuse_replacing(out / name, path)
 
 
 def _claim(out: Path) -> None:

@@ -5,22 +5,20 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from skysieve.api.inspect import is_fits_file
-from skysieve.core.errors import InputError, refuse_above, require_file, suggest
+from skysieve.core.errors import InputError, refuse_above, suggest
 from skysieve.core.sheet import Sheet
 from skysieve.core.text import read_named, read_text
-from skysieve.maps.inputs.runfile import is_run_file, read_run
+from skysieve.maps.inputs.runfile import is_run_file, locate
 
 MAX_LINES = 100_000
 LONGEST_NAME = 60
-HASHED_BYTES = 2**24
-"""A file up to this size is known by its content, and a larger one by its size and date."""
 
 _COLUMNS = ("input", "catalog", "name")
 
@@ -41,7 +39,8 @@ class Item:
 def gather_items(inputs: Sequence[str | Path], catalog: str | Path | None) -> list[Item]:
     """Each input is a cube, a run.toml or a list of them. `catalog` serves cubes that name none."""
     items: list[Item] = []
-    for path in (Path(each).absolute() for each in inputs):
+    listed = [inputs] if isinstance(inputs, str | PathLike) else inputs
+    for path in (Path(each).absolute() for each in listed):
         single = is_run_file(path) or is_fits_file(path)
         items += [Item(path)] if single else _listed(path)
     if not items:
@@ -50,16 +49,6 @@ def gather_items(inputs: Sequence[str | Path], catalog: str | Path | None) -> li
         shared = Path(catalog).absolute()
         items = [i if i.catalog or i.is_maps else replace(i, catalog=shared) for i in items]
     return _named(list(dict.fromkeys(items)))
-
-
-def fingerprint(item: Item, options: Mapping[str, Any]) -> str:
-    """It changes when the options do, or any file that the item reads."""
-    values = [item.input, item.catalog, *options.values()]
-    if item.is_maps:
-        run = read_run(item.input)
-        values += [*run.settings.values(), *(list(vars(c).values()) for c in run.channels)]
-    plain = sorted((key, repr(value)) for key, value in options.items())
-    return _digest([plain, *map(_file_state, _paths(values))])
 
 
 def _listed(path: Path) -> list[Item]:
@@ -72,7 +61,7 @@ def _listed(path: Path) -> list[Item]:
     lines = (line.strip().strip('"') for line in text.splitlines())
     if not (paths := [line for line in lines if line and not line.startswith("#")]):
         raise InputError(path, "it lists nothing", "Give a cube or a run.toml on each line")
-    return [Item(path.parent / line) for line in paths]
+    return [Item(locate(line, path.parent)) for line in paths]
 
 
 def _has_input(names: list[str]) -> bool:
@@ -94,7 +83,11 @@ def _table(path: Path, sheet: Sheet) -> list[Item]:
         )
         if not given:
             raise InputError(path, f"{sheet.place(row)} has no input", "Give each row one")
-        items.append(Item(path.parent / given, path.parent / catalog if catalog else None, name))
+        items.append(
+            Item(
+                locate(given, path.parent), locate(catalog, path.parent) if catalog else None, name
+            )
+        )
     return items
 
 
@@ -109,27 +102,11 @@ def _named(items: Sequence[Item]) -> list[Item]:
     uses = Counter(plain(item).lower() for item in items)
     return [
         replace(
-            item, name=name if uses[name.lower()] == 1 and name else f"{name}_{_digest(item)[:8]}"
+            item, name=name if uses[name.lower()] == 1 and name else f"{name}_{digest(item)[:8]}"
         )
         for item, name in zip(items, map(plain, items), strict=True)
     ]
 
 
-def _paths(values: Iterable[object]) -> Iterator[Path]:
-    for value in values:
-        if isinstance(value, Path):
-            yield value
-        elif isinstance(value, tuple | list):
-            yield from _paths(value)
-
-
-def _file_state(path: Path) -> object:
-    require_file(path)
-    state = path.stat()
-    if state.st_size > HASHED_BYTES:
-        return state.st_size, int(state.st_mtime)
-    return hashlib.sha256(path.read_bytes()).hexdigest()
-
-
-def _digest(value: object) -> str:
+def digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()

@@ -6,6 +6,7 @@ from typing import Literal
 
 from skysieve.core.errors import InputError
 from skysieve.core.fitsfile import open_fits
+from skysieve.core.reads import require_file
 from skysieve.core.summary import estimate_words, read_summary
 from skysieve.maps.inputs.describe import InputReport, describe_maps, starter_run
 from skysieve.maps.inputs.runfile import is_run_file
@@ -44,7 +45,12 @@ def write_starter(paths: Sequence[Path], target: Path) -> None:
 
 
 def is_fits_file(path: Path) -> bool:
-    return any(suffix.lower() in FITS_SUFFIXES for suffix in path.suffixes)
+    """By its name, or else by its first card."""
+    if any(suffix.lower() in FITS_SUFFIXES for suffix in path.suffixes):
+        return True
+    require_file(path)
+    with path.open("rb") as stream:
+        return stream.read(9) == b"SIMPLE  ="
 
 
 def kind_of(path: Path) -> Literal["result", "cube", "catalogue", "maps"]:

@@ -1,12 +1,13 @@
 """Components from sky maps at several frequencies."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import astropy.units as u
 
-from skysieve.api.result import Result, running
+from skysieve.api.result import Result, call, used
 from skysieve.core.errors import InputError, suggest
 from skysieve.core.journal import Journal
 from skysieve.core.summary import estimate_words, read_summary
@@ -84,8 +85,7 @@ def separate_maps(
     emission laws as functions, or the results of `component`. `options` are the fields of
     `MapSettings`. What is given here wins over a run.toml.
     """
-    with running(threads, progress) as journal:
-        return run_maps(channels, components, options, journal)
+    return call(partial(run_maps, channels, components, options), threads, progress)
 
 
 def apply_filters(
@@ -96,8 +96,7 @@ def apply_filters(
     progress: bool = False,
 ) -> AppliedMaps:
     """Run the filters of a result, or of its folder, on other maps of the same channels."""
-    with running(threads, progress) as journal:
-        return run_apply(result, channels, journal)
+    return call(partial(run_apply, result, channels), threads, progress)
 
 
 def run_maps(
@@ -107,14 +106,14 @@ def run_maps(
     journal: Journal,
 ) -> MapResult:
     inputs = load_inputs(channels, components, journal, **options)
-    result = MapResult(**vars(separate(*inputs, journal)))
+    result = MapResult._adopt(separate(*inputs, journal))
     for name in result.fitted:
         journal.say(f"{name} = {estimate_words(result.summary['parameters'][name])}", "bold")
     return result
 
 
 def run_apply(result: Separation | str | Path, channels: Any, journal: Journal) -> AppliedMaps:
-    source = Path(result) if isinstance(result, str) else result
+    source = Path(result) if isinstance(result, str) else used(result)
     summary = read_summary(source, KIND) if isinstance(source, Path) else source.summary
     for problem in summary["problems"]:
         journal.distrust(problem)
@@ -122,4 +121,4 @@ def run_apply(result: Separation | str | Path, channels: Any, journal: Journal) 
     with journal.stage("reading"):
         options = {name: summary["settings"][name] for name in kept}
         observation = load_observation(channels, journal, **options)
-    return AppliedMaps(**vars(apply.apply_filters(source, observation, journal)))
+    return AppliedMaps._adopt(apply.apply_filters(source, observation, journal))

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from skysieve.api.result import remembering
 from skysieve.core.summary import read_summary
 
 if TYPE_CHECKING:
@@ -12,16 +13,19 @@ if TYPE_CHECKING:
 
 def read_result(path: str | Path) -> StarResult | AppliedMaps:
     """The result of `stars`, `combine`, `maps` or `apply`, from its folder or a file in it."""
-    folder = Path(path).parent if Path(path).is_file() else Path(path)
+    return remembering(lambda: _read(Path(path).parent if Path(path).is_file() else Path(path)))
+
+
+def _read(folder: Path) -> StarResult | AppliedMaps:
     kind = read_summary(folder, "stars", "combined", "maps", "applied")["kind"]
     if kind in ("stars", "combined"):
         from skysieve.api.stars import StarResult
         from skysieve.stars.outputs.result import read_spectra
 
-        return StarResult(**vars(read_spectra(folder)))
+        return StarResult._adopt(read_spectra(folder))
     from skysieve.api.maps import AppliedMaps, MapResult
     from skysieve.maps.outputs.result import read_component_maps, read_separation
 
     if kind == "maps":
-        return MapResult(**vars(read_separation(folder)))
-    return AppliedMaps(**vars(read_component_maps(folder)))
+        return MapResult._adopt(read_separation(folder))
+    return AppliedMaps._adopt(read_component_maps(folder))

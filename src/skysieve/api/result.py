@@ -1,15 +1,17 @@
 """What every result can do, and how one gets from a computation to its folder."""
 
+import contextlib
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self, cast
 
 from skysieve.core.errors import InputError, UntrustedWarning, suggest
 from skysieve.core.folders import staged_folder
 from skysieve.core.journal import Journal
+from skysieve.core.reads import report_read, watching
 from skysieve.core.summary import Summary, write_summary
 from skysieve.core.threads import use_threads
 
@@ -19,12 +21,21 @@ if TYPE_CHECKING:
     from skysieve.report.page import Page
 
 REPORT_NAME = "report.html"
+_OWN_FILES = (str(Path(__file__).parent), str(Path(contextlib.__file__).with_suffix("")))
 
 
 class Result(ABC):
     """Subclasses import their figures inside `page`, so a run with no report loads no plotting."""
 
     summary: Summary
+    _sources: tuple[Path, ...] = ()
+    """The files that it was made from, which writing it must not replace."""
+
+    @classmethod
+    def _adopt(cls, plain: object) -> Self:
+        """The very object that a half of the package made, as this subclass of its own class."""
+        object.__setattr__(plain, "__class__", cls)
+        return cast(Self, plain)
 
     @abstractmethod
     def write_files(self, folder: Path) -> None:
@@ -41,7 +52,7 @@ class Result(ABC):
 
     def write(self, out: str | Path, *, overwrite: bool = False, report: bool = True) -> Path:
         """Write the folder that the command would. It appears whole or not at all."""
-        produce(lambda *_: self, out, Journal(), overwrite=overwrite, report=report)
+        produce(lambda *_: used(self), out, Journal(), overwrite=overwrite, report=report)
         return Path(out)
 
     @property
@@ -86,6 +97,27 @@ def write_report(folder: Path, page: Page) -> None:
     (folder / REPORT_NAME).write_text(page.html(), encoding="utf-8", errors="backslashreplace")
 
 
+def used[Input](source: Input) -> Input:
+    """Report the files behind a result that a run takes from memory, as if it read them again."""
+    report_read(*getattr(source, "_sources", ()))
+    return source
+
+
+def remembering[Made: Result](make: Callable[[], Made]) -> Made:
+    """The result of `make`, which then knows the files that were read for it."""
+    sources: dict[Path, None] = {}
+    with watching(sources.setdefault):
+        result = make()
+    object.__setattr__(result, "_sources", tuple(sources))
+    return result
+
+
+def call[Made: Result](job: Callable[[Journal], Made], threads: int | None, progress: bool) -> Made:
+    """Run a job for a caller in Python."""
+    with running(threads, progress) as journal:
+        return remembering(lambda: job(journal))
+
+
 @contextmanager
 def running(threads: int | None, progress: bool) -> Iterator[Journal]:
     """The setting of a call from Python, which warns where the command would exit 1."""
@@ -93,4 +125,4 @@ def running(threads: int | None, progress: bool) -> Iterator[Journal]:
     with use_threads(threads):
         yield journal
     if journal.problems:
-        warnings.warn(" ".join(journal.problems), UntrustedWarning, stacklevel=4)
+        warnings.warn(" ".join(journal.problems), UntrustedWarning, skip_file_prefixes=_OWN_FILES)

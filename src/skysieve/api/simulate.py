@@ -53,7 +53,7 @@ def simulate_maps(*, threads: int | None = None, **options: Any) -> MapSimulatio
 
 
 def run_field(settings: FieldSettings, journal: Journal) -> FieldSimulation:
-    return FieldSimulation(**vars(simulate_field(settings, journal)))
+    return FieldSimulation._adopt(simulate_field(settings, journal))
 
 
 def run_sky(settings: SkySimulation, journal: Journal) -> MapSimulation:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from skysieve.api.result import Result, produce, running
+from skysieve.api.result import Result, call, produce, used
 from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal
 from skysieve.core.settings import make_settings
@@ -55,7 +55,7 @@ class StarResult(Spectra, Result):
         """Write one file a star, as `skysieve export` does."""
 
         def job(journal: Journal, folder: Path) -> Result:
-            return run_export(self, style, ids, min_snr, journal, folder)
+            return run_export(used(self), style, ids, min_snr, journal, folder)
 
         produce(job, out, Journal(), overwrite=overwrite, report=True)
         return Path(out)
@@ -85,19 +85,17 @@ def extract_spectra(
     settings = make_settings(StarSettings, options)
     if cubes and out is None:
         raise InputError("cubes", "they have no folder to go to", "Give out too")
-    with running(threads, progress) as journal:
-        if out is None:
-            return run_stars(cube, catalog, settings, False, journal)
-        job = partial(run_stars, cube, catalog, settings, cubes)
-        return produce(job, out, journal, overwrite=overwrite, report=True)
+    job = partial(run_stars, cube, catalog, settings, cubes)
+    if out is None:
+        return call(job, threads, progress)
+    return call(partial(produce, job, out, overwrite=overwrite, report=True), threads, progress)
 
 
 def combine_spectra(
     results: Sequence[Spectra | str | Path], *, threads: int | None = None, progress: bool = False
 ) -> StarResult:
     """Merge extractions of one field, given as results or as their folders, star by star."""
-    with running(threads, progress) as journal:
-        return run_combine(results, journal)
+    return call(partial(run_combine, results), threads, progress)
 
 
 def run_stars(
@@ -110,11 +108,11 @@ def run_stars(
 ) -> StarResult:
     from skysieve.stars.pipeline import extract  # reading a result needs no Numba
 
-    return StarResult(**vars(extract(cube, catalog, settings, journal, folder if cubes else None)))
+    return StarResult._adopt(extract(cube, catalog, settings, journal, folder if cubes else None))
 
 
 def run_combine(results: Sequence[Spectra | str | Path], journal: Journal) -> StarResult:
-    return StarResult(**vars(exposures.combine_spectra(results, journal)))
+    return StarResult._adopt(exposures.combine_spectra(list(map(used, results)), journal))
 
 
 @dataclass(frozen=True)

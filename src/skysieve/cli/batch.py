@@ -32,12 +32,11 @@ def batch(
         The catalogue for cubes that have none of their own.
     """
     from skysieve.api.batch import OUTCOMES_NAME, make_plan, run_items
-    from skysieve.api.batch_items import gather_items
 
     plan = make_plan(output.out, stars.given, maps.given, output.overwrite, output.report)
-    items, journal = gather_items(inputs, catalog), Journal(show=not output.quiet)
+    journal = Journal(show=not output.quiet)
     with use_threads(output.threads):
-        outcomes = run_items(items, plan, workers.jobs, workers.scheduler, journal)
+        outcomes = run_items(inputs, catalog, plan, workers.jobs, workers.scheduler, journal)
     if not output.quiet:
         table = outcomes["name", "outcome", "seconds"].pformat(
             max_lines=-1, max_width=-1, align="<"

@@ -1,6 +1,5 @@
 """`skysieve export`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -32,4 +31,6 @@ def export(
     from skysieve.api.stars import run_export
     from skysieve.stars.outputs.result import read_spectra
 
-    output.run(partial(run_export, read_spectra(result, mapped=True), style, ids, min_snr))
+    output.run(
+        lambda *run: run_export(read_spectra(result, mapped=True), style, ids, min_snr, *run)
+    )

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import fields
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any
 
 
@@ -44,11 +43,6 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest := get_close_matches(word.lower(), valid, n=1):
         return f"Did you mean '{valid[nearest[0]]}'? The choices are: {listed}"
     return f"The choices are: {listed}"
-
-
-def require_file(path: Path) -> None:
-    if not path.is_file():
-        raise InputError(path, "there is no such file", "Check the path")
 
 
 def refuse_unknown(options: Iterable[str], settings: Any) -> None:

@@ -11,7 +11,8 @@ from typing import Any
 from astropy.io import fits
 from astropy.utils.exceptions import AstropyWarning
 
-from skysieve.core.errors import InputError, require_file
+from skysieve.core.errors import InputError
+from skysieve.core.reads import require_file
 from skysieve.core.version import FORMAT_VERSION, __version__
 
 

@@ -7,9 +7,11 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from skysieve.core.errors import InputError
+from skysieve.core.reads import watching
 
 MANIFEST = ".skysieve"
 """Lists the files that skysieve wrote in a folder. No other file is ever deleted."""
@@ -20,7 +22,8 @@ def staged_folder(out: str | Path, *, overwrite: bool = False) -> Iterator[Path]
     """Yield a hidden folder to write in, which becomes `out` if the block succeeds.
 
     `out` is checked on entry, so enter before long work. With `overwrite`, an earlier result is
-    replaced, and files that the user added to it are carried over.
+    replaced, and files that the user added to it are carried over. Reading one of the
+    files that would be replaced is an InputError.
     """
     target = Path(out).resolve()
     staging = target.with_name(f".{target.name}.partial-{uuid.uuid4().hex[:8]}")
@@ -32,13 +35,44 @@ def staged_folder(out: str | Path, *, overwrite: bool = False) -> Iterator[Path]
         cause = f"it cannot be written ({error.strerror})"
         raise InputError(out, cause, "Choose another --out") from error
     try:
-        yield staging
+        with watching(partial(refuse_replacing, target)):
+            yield staging
         (staging / MANIFEST).write_text(json.dumps(_files(staging)), encoding="utf-8")
         _check(target, overwrite)
         _publish(staging, target)
         _clear_leftovers(target, staging)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def refuse_replacing(folder: Path, path: Path) -> None:
+    """Refuse an input that a new result in `folder` would replace, or a link that leads to one."""
+    for step in _links(path) if (folder / MANIFEST).is_file() else ():
+        for parent in (each for each in step.parents if each.is_dir() and each.samefile(folder)):
+            name = step.relative_to(parent).as_posix()
+            if name.lower() in map(str.lower, written_files(folder)):
+                cause = f"it is an input, and writing to {folder} would destroy it"
+                raise InputError(path, cause, "Choose another --out")
+
+
+def written_files(folder: Path) -> set[str]:
+    """What skysieve wrote in a folder that has a `MANIFEST`."""
+    try:
+        return {MANIFEST, *map(os.fspath, json.loads((folder / MANIFEST).read_bytes()))}
+    except (ValueError, TypeError) as error:
+        cause = (
+            f"its list of files, {MANIFEST}, is damaged, so yours cannot be told from skysieve's"
+        )
+        raise InputError(folder, cause, "Remove the folder, or choose another --out") from error
+
+
+def _links(path: Path) -> Iterator[Path]:
+    """A path, and each that it leads to as a symbolic link. Their folders are resolved."""
+    seen = set()
+    while (path := path.parent.resolve() / path.name) not in seen:
+        yield path
+        seen.add(path)
+        path = path.parent / path.readlink() if path.is_symlink() else path
 
 
 def _check(target: Path, overwrite: bool) -> None:
@@ -104,4 +138,4 @@ def _files(folder: Path) -> list[str]:
 
 
 def _added_files(folder: Path) -> set[str]:
-    return set(_files(folder)) - {MANIFEST, *json.loads((folder / MANIFEST).read_bytes())}
+    return set(_files(folder)) - written_files(folder)

@@ -10,6 +10,7 @@ from typing import Any
 
 from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal
+from skysieve.core.reads import report_read
 from skysieve.core.version import FORMAT_VERSION, __version__
 
 type Summary = dict[str, Any]
@@ -53,6 +54,7 @@ def write_summary(folder: Path, summary: Summary) -> None:
 def read_summary(folder: Path, *kinds: str) -> Summary:
     """The summary of a stored result, which must be of one of `kinds`, if any are named."""
     remedy = "Give a folder that skysieve wrote with --out"
+    report_read(folder / FILE_NAME)
     try:
         summary = dict(json.loads((folder / FILE_NAME).read_bytes()))
         kind, version = summary["kind"], int(summary["format_version"])

@@ -19,7 +19,8 @@ from typing import TextIO
 import numpy as np
 from astropy.utils.data import get_readable_fileobj
 
-from skysieve.core.errors import InputError, refuse_above, require_file
+from skysieve.core.errors import InputError, refuse_above
+from skysieve.core.reads import require_file
 from skysieve.core.sheet import MISSING, Numbers, Sheet
 
 MAX_LINE = 100_000

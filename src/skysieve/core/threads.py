@@ -46,9 +46,11 @@ def thread_map[Item, Result](
     """`function` of each item, in order. Inside `function`, `thread_count()` is 1."""
     if thread_count() == 1:
         return [function(item) for item in items]
-    pool = ThreadPoolExecutor(thread_count(), initializer=_THREADS.set, initargs=(1,))
+    pool = ThreadPoolExecutor(thread_count())
+    context = copy_context()
+    context.run(_THREADS.set, 1)
     try:
-        return list(pool.map(function, items))
+        return list(pool.map(lambda item: context.copy().run(function, item), items))
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -11,7 +11,8 @@ import numpy as np
 from astropy.utils.data import get_readable_fileobj
 
 from skysieve.core.arrays import Array
-from skysieve.core.errors import InputError, require_file
+from skysieve.core.errors import InputError
+from skysieve.core.reads import require_file
 
 MAX_TEXT_BYTES = 20_000_000  # the longest Planck bandpass takes under 1 MB
 _BLANK = " \t\N{NO-BREAK SPACE}\x1a"

@@ -16,6 +16,7 @@ from skysieve.core.arrays import Array, Flags
 from skysieve.core.errors import InputError, refuse_above
 from skysieve.core.fitsfile import open_fits
 from skysieve.core.journal import Journal
+from skysieve.core.reads import report_read
 from skysieve.stars.inputs import headers
 from skysieve.stars.inputs.extensions import find_extensions, image_shape, label
 from skysieve.stars.inputs.fsf import PsfHint, read_fsf
@@ -29,6 +30,8 @@ MAX_SPAXELS = 4096**2
 """A mosaic of 160 MUSE fields."""
 MAX_PLANES = 200_000
 """Fifty times MUSE's."""
+BOX = re.compile(r"\[?(\d+):(\d+), ?(\d+):(\d+)\]?")
+"""A region as x0:x1,y0:y1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +107,9 @@ def open_cube(
             named = source if error.source == str(file.path) else error.source
             raise InputError(named, error.cause, error.remedy, error.key) from error
     elif isinstance(source, fits.HDUList):
-        cube = from_hdus(source.filename() or "the cube", source, None)
+        if name := source.filename():
+            report_read(Path(name))
+        cube = from_hdus(name or "the cube", source, None)
     else:
         from skysieve.stars.inputs.nddata import hdus_from_nddata
 
@@ -248,7 +253,7 @@ def _region(region: Any, shape: tuple[int, int]) -> Flags:
     """The spaxels to use, [y, x]."""
     name = str(region) if isinstance(region, str | PathLike) else "the region"
     remedy = f"Give an image of shape {shape} that is 1 on the spaxels to use, or x0:x1,y0:y1"
-    if box := re.fullmatch(r"\[?(\d+):(\d+), ?(\d+):(\d+)\]?", name):
+    if box := BOX.fullmatch(name):
         left, right, bottom, top = map(int, box.groups())
         image = np.zeros(shape)
         image[bottom:top, left:right] = 1

@@ -13,6 +13,7 @@ from astropy.io import fits
 
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError, refuse_above
+from skysieve.core.reads import require_file
 
 MAX_UNPACKED_BYTES = 200 * 10**9
 """Over sixty MUSE cubes."""
@@ -24,8 +25,9 @@ class PlainFile:
     """The path of an uncompressed file. A gzip file is unpacked once, for this object's life."""
 
     def __init__(self, path: Path) -> None:
+        require_file(path)
         self.path = path
-        if path.suffix.lower() == ".gz" and path.is_file():
+        if path.suffix.lower() == ".gz":
             folder = tempfile.mkdtemp(prefix="skysieve-")
             weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
             self.path = Path(folder) / "unpacked.fits"

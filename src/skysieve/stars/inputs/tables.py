@@ -12,8 +12,9 @@ import numpy as np
 from astropy.table import Table, vstack
 
 from skysieve.core.arrays import Array
-from skysieve.core.errors import InputError, refuse_above, require_file
+from skysieve.core.errors import InputError, refuse_above
 from skysieve.core.fitsfile import open_fits
+from skysieve.core.reads import require_file
 from skysieve.core.sheet import Numbers, Sheet
 from skysieve.core.text import open_text, read_named, read_numbers
 from skysieve.stars.inputs.columns import position_columns
