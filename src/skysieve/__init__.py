@@ -4,18 +4,20 @@ Each name is imported when it is first used, so that the command starts without 
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
-from skysieve.core.errors import FitError, InputError, SkysieveError, UntrustedWarning
 from skysieve.core.version import __version__
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from skysieve.api.batch import run_batch
     from skysieve.api.maps import AppliedMaps, MapResult, apply_filters, separate_maps
     from skysieve.api.reading import read_result
     from skysieve.api.reproduce import reproduce
     from skysieve.api.simulate import simulate_maps, simulate_stars
     from skysieve.api.stars import StarResult, combine_spectra, extract_spectra
+    from skysieve.core.errors import FitError, InputError, SkysieveError, UntrustedWarning
     from skysieve.maps.data.channels import Channel
     from skysieve.maps.model.components import component
 
@@ -26,6 +28,7 @@ _MODULES = {
     "api.reproduce": ("reproduce",),
     "api.simulate": ("simulate_maps", "simulate_stars"),
     "api.stars": ("StarResult", "combine_spectra", "extract_spectra"),
+    "core.errors": ("FitError", "InputError", "SkysieveError", "UntrustedWarning"),
     "maps.data.channels": ("Channel",),
     "maps.model.components": ("component",),
 }

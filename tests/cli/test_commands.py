@@ -6,6 +6,7 @@ import pytest
 from astropy.io import fits
 
 import skysieve
+from skysieve.cli.commands import app
 
 
 def summary(folder):
@@ -105,3 +106,10 @@ def test_a_fit_that_ends_on_a_bound_is_no_success(command, patch_files, tmp_path
     with pytest.warns(skysieve.UntrustedWarning, match="bound") as caught:
         assert not skysieve.separate_maps(run).trusted
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(("typed", "bins"), [("20", 20), ("30 50 70", (30, 50, 70))])
+def test_bins_are_a_width_or_edges(typed, bins):
+    for line in (f"maps a --bins {typed} --out b", f"batch a --maps.bins {typed} --out b"):
+        arguments = app.parse_args(line)[1].kwargs
+        assert arguments.get("settings", arguments.get("maps")).given == {"bins": bins}

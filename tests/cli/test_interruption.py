@@ -75,3 +75,22 @@ def test_a_folder_of_the_users_is_never_emptied(command, patch_files, tmp_path):
     for name in ("maps", "batch"):
         assert command(name, patch_files / "run.toml", "--out", tmp_path, "--overwrite").status == 2
     assert contents(tmp_path) == {"thesis.tex": b"years of work"}
+
+
+AT_AN_IMPORT = """
+import os, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def hook(event, arguments):
+    if event == "import" and arguments[0] == {module!r}:
+        os.kill(os.getpid(), signal.SIGINT)
+sys.addaudithook(hook)
+from skysieve.cli.main import main
+main()
+"""
+
+
+@pytest.mark.parametrize("module", ["cyclopts", "numpy._core._multiarray_umath"])
+def test_ctrl_c_at_start_up(tmp_path, module):
+    line = [sys.executable, "-c", AT_AN_IMPORT.format(module=module), "simulate", "maps"]
+    ended = subprocess.run([*line, "--out", tmp_path / "out"], capture_output=True, text=True)
+    assert (ended.returncode, len(ended.stderr.splitlines())) == (130, 1), ended.stderr

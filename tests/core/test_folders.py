@@ -119,3 +119,35 @@ def test_a_kill_at_any_step_of_the_swap_loses_nothing(tmp_path, renames, survivo
         write(out, "three")
     assert (out / "result.txt").read_text() == survivor
     assert (out / "notes.txt").read_text() == "mine"
+
+
+def test_permissions_and_the_users_empty_folders_are_kept(tmp_path):
+    out = tmp_path / "out"
+    write(out, "one")
+    (out / "plots/drafts").mkdir(parents=True)
+    modes = {out: 0o700, out / "plots": 0o750, out / "result.txt": 0o600}
+    for path, mode in modes.items():
+        path.chmod(mode)
+    with staged_folder(out, overwrite=True) as staging:
+        assert staging.stat().st_mode & 0o777 == 0o700
+        (staging / "result.txt").write_text("two")
+    assert {path: path.stat().st_mode & 0o777 for path in modes} == modes
+    assert (out / "plots/drafts").is_dir()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs file locks")
+def test_a_second_run_to_a_folder_is_refused_and_the_first_goes_on(tmp_path):
+    with staged_folder(tmp_path / "out") as staging:
+        with pytest.raises(InputError, match="another run"):
+            write(tmp_path / "out", "second")
+        (staging / "result.txt").write_text("first")
+    assert (tmp_path / "out/result.txt").read_text() == "first"
+    assert listing(tmp_path) == ["out"]
+
+
+@pytest.mark.parametrize("text", ["", "7", "[1]"])
+def test_a_damaged_list_of_files_is_named(tmp_path, text):
+    write(tmp_path / "out", "one")
+    (tmp_path / "out/.skysieve").write_text(text)
+    with pytest.raises(InputError, match="damaged"):
+        write(tmp_path / "out", "two", overwrite=True)

@@ -1,5 +1,7 @@
+import logging
 import os
 
+import dask
 import pytest
 
 from skysieve.core.errors import InputError
@@ -30,3 +32,25 @@ def test_no_threads_or_jobs_is_refused():
         pass
     with pytest.raises(InputError, match="--jobs"):
         map_tasks(abs, [1], jobs=0)
+
+
+@pytest.fixture
+def cluster():
+    from distributed import LocalCluster
+
+    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        LocalCluster(n_workers=1, threads_per_worker=2, **local) as made,
+    ):
+        yield made
+
+
+def test_on_a_cluster_only_the_task_that_kills_its_worker_is_blamed(cluster, tmp_path):
+    log = f"open({str(tmp_path / 'log')!r}, 'a', 1).write"
+    tasks = [f"{log}('a\\n')", f"{log}('b\\n')", "__import__('time').sleep(0.5)"]
+    tasks += ["__import__('time').sleep(0.2) or __import__('os')._exit(1)", "4"]
+    results = dict(finish_tasks(eval, tasks, scheduler=cluster.scheduler_address))
+    assert isinstance(results.pop(3), WorkerDiedError)
+    assert results == {0: 2, 1: 2, 2: None, 4: 4}
+    assert sorted((tmp_path / "log").read_text().split()) == ["a", "b"]

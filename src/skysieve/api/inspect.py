@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from skysieve.core.errors import InputError
-from skysieve.core.fitsfile import open_fits
+from skysieve.core.fits import open_fits
 from skysieve.core.reads import require_file
 from skysieve.core.summary import estimate_words, read_summary
 from skysieve.maps.inputs.describe import InputReport, describe_maps, starter_run
@@ -37,11 +37,16 @@ def write_starter(paths: Sequence[Path], target: Path) -> None:
     """Write a run.toml for these maps. An existing file is never replaced."""
     text = starter_run(paths, target.parent)
     try:
-        with target.open("x", encoding="utf-8") as file:
-            file.write(text)
+        file = target.open("x", encoding="utf-8", errors="surrogateescape")
     except OSError as error:
         cause = f"it cannot be created ({error.strerror})"
         raise InputError(target, cause, "Give --write the name of a new file") from error
+    try:
+        with file:
+            file.write(text)
+    except BaseException:
+        target.unlink()
+        raise
 
 
 def is_fits_file(path: Path) -> bool:

@@ -1,1 +1,1 @@
-"""The command line: one module a command, heavy imports inside each command."""
+"""The command line."""

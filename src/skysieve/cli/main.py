@@ -1,88 +1,94 @@
-"""The `skysieve` command. Each subcommand imports its numerical code only when it runs."""
+"""The `skysieve` command: it runs a command line, and turns every ending into an exit status.
 
+Nothing heavy is imported until Ctrl-C is provided for.
+"""
+
+import errno
 import gc
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
-from cyclopts import App, CycloptsError, Parameter
-
-from skysieve.cli import (
-    apply,
-    batch,
-    combine,
-    demo,
-    export,
-    inspect,
-    maps,
-    reproduce,
-    simulate,
-    stars,
-)
-from skysieve.core.errors import InputError, SkysieveError
-from skysieve.core.version import __version__
-
 INTERRUPTED = 130
 
-app = App(
-    name="skysieve",
-    help="Separate overlapping light: the CMB from foregrounds, and stars from their neighbours.",
-    version=__version__,
-    default_parameter=Parameter(negative_iterable=(), consume_multiple=True),
-)
-app.command(stars.stars, sort_key=0)
-app.command(maps.maps, sort_key=1)
-app.command(demo.demo, sort_key=2)
-app.command(apply.apply)
-app.command(batch.batch)
-app.command(combine.combine)
-app.command(export.export)
-app.command(inspect.inspect)
-app.command(reproduce.app)
-app.command(simulate.app)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)
+"""NumPy reports a short write with no number."""
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run a command line, and return its exit status."""
+    from cyclopts import CycloptsError
+
+    from skysieve.cli.commands import app
+    from skysieve.core.errors import InputError, SkysieveError
+
     try:
-        command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
+        try:
+            command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
+        except CycloptsError as error:
+            if isinstance(error.__cause__, InputError):
+                raise error.__cause__ from None
+            return _fail(f"{error} See --help.", InputError.exit_status)
         command(*bound.args, **bound.kwargs)
-    except CycloptsError as error:
-        if isinstance(error.__cause__, InputError):
-            return _fail(_typed(error.__cause__), InputError.exit_status)
-        return _fail(f"{error} See --help.", InputError.exit_status)
+    except InputError as error:
+        typed = f"--{error.source.replace('_', '-')}" if error.source == error.key else error.source
+        return _fail(str(InputError(typed, error.cause, error.remedy)), error.exit_status)
     except SkysieveError as error:
-        return _fail(_typed(error), error.exit_status)
+        return _fail(str(error), error.exit_status)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         return 1
     except OSError as error:
-        return _fail(f"{error}. Nothing was written: check the disk's space and permissions.", 1)
+        remedy = ": check the disk's space and your quota" if error.errno in _NO_ROOM else ""
+        return _fail(f"{error}. No unfinished result was kept{remedy}.", 1)
     except MemoryError:
         return _fail("Out of memory. Nothing was written: use fewer --threads, or less data.", 1)
-    except KeyboardInterrupt:
-        return _fail("Interrupted. No unfinished result was kept.", INTERRUPTED)
     return 0
 
 
 def main() -> None:
-    # A scheduler's polite kill then clears up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Set before NumPy loads, this spares `use_threads` from importing SciPy to limit its BLAS.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    # Collections while importing, and at exit, free nothing and cost a fifth of a small run.
-    gc.set_threshold(50_000)
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    status = run(sys.argv[1:])
+    stops = _Stops()
+    try:
+        # Set before NumPy loads, this spares `use_threads` from importing SciPy to limit its BLAS.
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        # Collections while importing, and at exit, free nothing and cost a fifth of a small run.
+        gc.set_threshold(50_000)
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        status = run(sys.argv[1:])
+        stops.listening = False
+    except BaseException:
+        stops.listening = False
+        if not stops.asked:  # An interrupted import or compilation may raise anything.
+            raise
+        status = _fail("Interrupted. No unfinished result was kept.", INTERRUPTED)
     gc.freeze()
     sys.exit(status)
 
 
-def _typed(error: SkysieveError) -> str:
-    """The message, with a setting at fault spelt as the option that it is here."""
-    if isinstance(error, InputError) and error.source == error.key:
-        return str(InputError(f"--{error.source.replace('_', '-')}", error.cause, error.remedy))
-    return str(error)
+class _Stops:
+    """Turns Ctrl-C, and a scheduler's polite kill, into a KeyboardInterrupt."""
+
+    def __init__(self) -> None:
+        self.asked, self.listening = False, True
+        signal.signal(signal.SIGTERM, self._stop)
+        if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:  # as in a background job
+            signal.signal(signal.SIGINT, self._stop)
+        sys.unraisablehook = self._unraisable
+
+    def _stop(self, *_: object) -> None:
+        self.asked = True
+        # A second one must not cut short the clearing up after the first.
+        if self.listening and not isinstance(sys.exception(), KeyboardInterrupt):
+            raise KeyboardInterrupt
+
+    def _unraisable(self, lost: sys.UnraisableHookArgs) -> None:
+        """One that lands in a callback, as the compiler has many, is lost there. Send another."""
+        if lost.exc_type is KeyboardInterrupt:
+            from threading import Timer
+
+            Timer(0.01, os.kill, (os.getpid(), signal.SIGTERM)).start()
+        else:
+            sys.__unraisablehook__(lost)
 
 
 def _fail(message: str, status: int) -> int:

@@ -1,11 +1,11 @@
 """The options that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from cyclopts import Parameter
+from cyclopts import Parameter, Token
 
 from skysieve.api.result import REPORT_NAME, Result, produce
 from skysieve.core.errors import FitError
@@ -15,6 +15,7 @@ from skysieve.maps.settings import MapSettings
 from skysieve.stars.settings import StarSettings
 
 Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
+FLAT = Parameter(name="*", group="Settings")
 
 
 @Parameter(name="*", group="Output")
@@ -66,9 +67,17 @@ class Given:
         return self
 
 
+def _bins(_: object, tokens: Sequence[Token]) -> int | tuple[int, ...]:
+    """Left to itself, the parser would take the first number for a width and refuse the rest."""
+    numbers = tuple(int(token.value) for token in tokens)
+    return numbers[0] if len(numbers) == 1 else numbers
+
+
 class StarOptions(Given, StarSettings):
     pass
 
 
+@dataclass(frozen=True)
 class MapOptions(Given, MapSettings):
-    pass
+    bins: Annotated[Any, Parameter(converter=_bins, n_tokens=-1, metavar="INT...")] = None
+    """The bands of the power spectra: one width, or their edges."""

@@ -12,7 +12,7 @@ import numpy as np
 from astropy.io import fits
 
 from skysieve.core.errors import InputError, suggest
-from skysieve.core.fitsfile import open_fits
+from skysieve.core.fits import open_fits
 from skysieve.maps.data.channels import Channel
 from skysieve.maps.inputs.images import flat_grid, image_source
 from skysieve.maps.inputs.source import Chunk, Source, frame_code

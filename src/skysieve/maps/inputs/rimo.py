@@ -10,7 +10,7 @@ from astropy.io import fits
 
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError, refuse_above, suggest
-from skysieve.core.fitsfile import open_fits
+from skysieve.core.fits import open_fits
 from skysieve.maps.inputs.instruments import INSTRUMENTS
 
 MAX_TABLE_BYTES = 100_000_000

@@ -6,7 +6,7 @@ import numpy as np
 from astropy.io import fits
 
 from skysieve.core.arrays import Array
-from skysieve.core.fitsfile import open_fits, write_fits
+from skysieve.core.fits import open_fits, write_fits
 from skysieve.maps.power.ecsv import read_ecsv, write_ecsv
 from skysieve.maps.power.spectra import Power
 

@@ -10,7 +10,7 @@ import numpy as np
 from astropy.io import fits
 
 from skysieve.core.errors import InputError
-from skysieve.core.fitsfile import open_fits, write_fits
+from skysieve.core.fits import open_fits, write_fits
 
 
 def write_tree(path: Path, tree: object, classes: Mapping[str, type]) -> None:

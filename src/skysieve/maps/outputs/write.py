@@ -1,6 +1,5 @@
 """Writing maps: a HEALPix table that healpy opens, or images with a WCS."""
 
-import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,7 @@ import numpy as np
 from astropy.io import fits
 
 from skysieve.core.arrays import Array
-from skysieve.core.blocks import card_text, header_bytes, padding, word_sum
-from skysieve.core.fitsfile import header_text, open_fits, write_fits
+from skysieve.core.fits import StreamedHdu, card_text, header_text, open_fits, write_fits
 from skysieve.maps.data.channels import Channel
 from skysieve.maps.inputs.images import read_wcs
 from skysieve.maps.inputs.opening import open_source
@@ -45,7 +43,10 @@ def write_map(
         header, chunks = _table(grid, layers, units)
         header.update(extra)
         write_fits(path, [fits.PrimaryHDU()])
-        _append(path, card_text(header), chunks)
+        # A few rows at a time: astropy would hold two more copies of the table.
+        with path.open("r+b") as file, StreamedHdu(file, card_text(header)) as table:
+            for rows in chunks:
+                table.write(rows)
     else:
         hdus = [
             _image(grid, name, values, units[name], extra, first=index == 0)
@@ -119,19 +120,6 @@ def _table(
             yield rows
 
     return header, chunks()
-
-
-def _append(path: Path, cards: str, chunks: Iterator[Array]) -> None:
-    """A few rows at a time: astropy would hold two more copies of the table."""
-    with path.open("r+b") as stream:
-        start, total = stream.seek(0, os.SEEK_END), 0
-        stream.write(header_bytes(cards, total))
-        for rows in chunks:
-            total = word_sum(rows.data, total)
-            stream.write(rows.data)
-        stream.write(bytes(padding(stream.tell())))
-        stream.seek(start)
-        stream.write(header_bytes(cards, total))
 
 
 def _image(grid: Flat, name: str, values: Array, unit: str, extra: Any, first: bool) -> Any:

@@ -14,7 +14,7 @@ from astropy.io import fits
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.core.errors import InputError, refuse_above
-from skysieve.core.fitsfile import open_fits
+from skysieve.core.fits import open_fits
 from skysieve.core.journal import Journal
 from skysieve.core.reads import report_read
 from skysieve.stars.inputs import headers

@@ -12,7 +12,7 @@ from astropy.wcs import WCS, FITSFixedWarning
 
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
-from skysieve.core.fitsfile import header_text
+from skysieve.core.fits import header_text
 from skysieve.stars.inputs.instruments import Instrument
 from skysieve.stars.inputs.units import parse_unit
 from skysieve.stars.inputs.wavelengths import SPECTRAL_TYPES

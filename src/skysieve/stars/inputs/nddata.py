@@ -10,7 +10,7 @@ from astropy.utils.exceptions import AstropyWarning
 from astropy.wcs import WCS
 
 from skysieve.core.errors import InputError
-from skysieve.core.fitsfile import header_text
+from skysieve.core.fits import header_text
 from skysieve.stars.inputs.extensions import UNCERTAINTY_CLASSES
 from skysieve.stars.inputs.headers import merged_header
 

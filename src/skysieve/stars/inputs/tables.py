@@ -13,7 +13,7 @@ from astropy.table import Table, vstack
 
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError, refuse_above
-from skysieve.core.fitsfile import open_fits
+from skysieve.core.fits import open_fits
 from skysieve.core.reads import require_file
 from skysieve.core.sheet import Numbers, Sheet
 from skysieve.core.text import open_text, read_named, read_numbers

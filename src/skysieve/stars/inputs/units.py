@@ -8,7 +8,7 @@ from typing import Any
 import astropy.units as u
 
 from skysieve.core.errors import InputError
-from skysieve.core.fitsfile import header_text
+from skysieve.core.fits import header_text
 from skysieve.stars.inputs.instruments import Instrument
 
 _SPELLINGS = {

@@ -8,8 +8,7 @@ import numpy as np
 from astropy.io import fits
 
 from skysieve.core.arrays import Array
-from skysieve.core.blocks import card_text, hdu_bytes, header_bytes, padding, word_sum
-from skysieve.core.fitsfile import stamp
+from skysieve.core.fits import card_text, hdu_bytes, header_bytes, padding, stamp, word_sum
 from skysieve.stars.inputs.cube import Cube
 from skysieve.stars.inputs.headers import sky_cards
 from skysieve.stars.inputs.wavelengths import TABLE_NAME, wavelength_table

@@ -11,9 +11,8 @@ from astropy.io import fits
 from astropy.table import Table
 
 from skysieve.core.arrays import Array
-from skysieve.core.blocks import card_text, hdu_bytes
 from skysieve.core.errors import InputError, suggest
-from skysieve.core.fitsfile import header_text, stamp
+from skysieve.core.fits import card_text, hdu_bytes, header_text, stamp
 from skysieve.core.journal import Journal
 from skysieve.stars.inputs.units import parse_unit
 from skysieve.stars.inputs.wavelengths import even_step, stated_medium

@@ -11,7 +11,7 @@ from astropy.table import Column, Table
 
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
-from skysieve.core.fitsfile import header_text, open_fits, write_fits
+from skysieve.core.fits import header_text, open_fits, write_fits
 from skysieve.core.summary import Summary, read_summary
 from skysieve.stars.inputs.fsf import fsf_cards
 from skysieve.stars.inputs.wavelengths import TABLE_NAME, wavelength_table

@@ -9,7 +9,7 @@ from astropy.table import Table
 from scipy import ndimage
 
 from skysieve.core.arrays import Array
-from skysieve.core.fitsfile import write_fits
+from skysieve.core.fits import write_fits
 from skysieve.core.journal import Journal
 from skysieve.core.summary import Summary, make_summary
 from skysieve.stars.inputs.headers import celestial_wcs

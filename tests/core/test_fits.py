@@ -5,7 +5,7 @@ import pytest
 from astropy.io import fits
 
 from skysieve.core.errors import InputError
-from skysieve.core.fitsfile import header_text, open_fits, write_fits
+from skysieve.core.fits import StreamedHdu, card_text, header_text, open_fits, write_fits
 
 
 @pytest.fixture
@@ -41,3 +41,14 @@ def test_any_text_stays_one_header_value(tmp_path):
     write_fits(tmp_path / "a.fits", [fits.PrimaryHDU(header=fits.Header({"OBJECT": text}))])
     assert fits.getval(tmp_path / "a.fits", "OBJECT") == text
     assert text.startswith(r"\u03c9 Cen's\nEND")
+
+
+def test_an_hdu_streamed_in_any_order_is_the_one_that_astropy_writes(whole):
+    values = np.arange(35, dtype="u1")
+    cards = card_text(fits.ImageHDU(values).header)
+    with whole.open("r+b") as file, StreamedHdu(file, cards) as hdu:
+        hdu.write(values[12:], 12)
+        hdu.write(values[:12], 0)
+    with open_fits(whole) as hdus:
+        assert hdus[-1].verify_checksum() == hdus[-1].verify_datasum() == 1
+        np.testing.assert_array_equal(hdus[-1].data, values)
