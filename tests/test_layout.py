@@ -12,7 +12,8 @@ import skysieve
 LAYERS = {"core": 0, "maps": 1, "stars": 1, "report": 2, "api": 3, "cli": 4}
 HALVES = {
     "maps": "settings < pixels, model < data, power, identifiability, densities < inputs, fitting"
-    " < lagged, filtering < varying < analysis < outputs < apply, simulate < pipeline < experiment",
+    " < lagged, filtering < varying, moments < analysis < outputs < apply, simulate"
+    " < pipeline < experiment",
     "stars": "settings < inputs, solver < psf, simulate < noise, model, alignment < fit, planes"
     " < chapter, outputs < pipeline, combine < experiment",
 }

@@ -1,49 +1,28 @@
 """The options of `skysieve maps`. Each field is a command-line option and a Python keyword."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import index
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from skysieve.core.errors import InputError, suggest
+from skysieve.core.settings import Custom, Number, check, convert
 
-CHOICES = {
-    "method": ("likelihood", "lagged"),
-    "stokes": ("I", "QU", "IQU"),
-    "minimiser": ("fast", "alternating"),
-    "reconstruction": ("optimal", "pseudoinverse"),
-    "wiener": ("auto", "exact", "harmonic"),
-    "cmb_filter": ("auto", "model", "measured"),
-}
+Fraction = Annotated[float, Number(low=0, high=0.3)]
+Degrees = Annotated[float, Number(low=0, high=10, unit="deg")]
 
 
-def _degrees(angle: Any) -> float:
-    return float(angle.to_value("deg") if hasattr(angle, "unit") else angle)
+def _lags(lags: Any) -> tuple[Any, ...]:
+    """Each is a number, or on a patch a pair of shifts (dy, dx)."""
+    number = Annotated[float, Number(unit="deg")]
+    return tuple(
+        tuple(map(index, lag)) if isinstance(lag, list | tuple) else convert("lags", lag, number)
+        for lag in lags
+    )
 
 
-def _lag(lag: Any) -> Any:
-    """A number, or on a patch a pair of shifts (dy, dx)."""
-    return tuple(map(index, lag)) if isinstance(lag, list | tuple) else _degrees(lag)
-
-
-def _words(angle: Any) -> Any:
-    """A Quantity as text, as run.toml would give it."""
-    return str(angle) if hasattr(angle, "unit") else angle
-
-
-# From what Python callers pass to the fields' own types.
-CONVERSIONS: dict[str, Callable[[Any], Any]] = {
-    "mask": Path,
-    "output_beam": _words,
-    "patch_size": _words,
-    "patch_nside": index,
-    "patch_pixels": index,
-    "lmax": index,
-    "bins": lambda bins: tuple(map(index, bins)) if isinstance(bins, Iterable) else index(bins),
-    "apodisation": _degrees,
-    "lags": lambda lags: tuple(map(_lag, lags)),
-}
+def _as_given(centre: Any) -> Any:
+    """From Python it may be a pair or a SkyCoord, which the patch's own check understands."""
+    return centre
 
 
 @dataclass(frozen=True)
@@ -63,11 +42,11 @@ class MapSettings:
     """Whether the maps include a pixel window. Default: only recognised archive maps do."""
     patch_nside: int | None = None
     """Let the indices vary over the sky, on the scale of a pixel of this nside."""
-    patch_centre: str | None = None
+    patch_centre: Annotated[str | None, Custom(_as_given)] = None
     """Cut a flat patch from all-sky maps at this galactic position, such as "40 0" (degrees)."""
     patch_size: str | None = None
     """The side of that patch, such as "15 deg"."""
-    patch_pixels: int | None = None
+    patch_pixels: Annotated[int | None, Number(low=8)] = None
     """The number of pixels along that side."""
     point_sources: bool = True
     """Find bright point sources, and keep them out of the fit and the power spectra."""
@@ -80,34 +59,26 @@ class MapSettings:
     wiener: Literal["auto", "exact", "harmonic"] = "auto"
     """Solve for the Wiener maps with each pixel's own noise, or filter with the mean noise.
     Default: exact when a noise map is given."""
-    lmax: int | None = None
+    lmax: Annotated[int | None, Number(low=2)] = None
     """The highest multipole of the power spectra."""
     bins: int | tuple[int, ...] | None = None
     """The bands of the power spectra: one width, or their edges."""
-    apodisation: float | None = None
+    apodisation: Annotated[float | None, Number(low=0, unit="deg")] = None
     """The width of the mask's taper for the power spectra, in degrees. Default: from the mask."""
     purify: bool = True
     """Keep E modes out of BB on a cut sky."""
-    lags: tuple[float, ...] | None = None
+    lags: Annotated[tuple[float, ...] | None, Custom(_lags)] = None
     """The shifts for `--method lagged`: pixels on a patch, degrees on the sphere."""
     minimiser: Literal["fast", "alternating"] = "fast"
     """For `--method lagged`: `alternating` is the paper's, and reaches the same minimum."""
     posterior_mean: bool = False
     """Also give each pixel's posterior mean under the sources' estimated densities."""
+    gain_error: Fraction = 0.01
+    """The 1-sigma relative error of each channel's calibration. 0 means that it is exact."""
+    frequency_error: Fraction = 0.01
+    """The same, of the centre of each channel's band."""
+    angle_error: Degrees = 0.5
+    """The same, of each channel's polarisation angle, in degrees."""
 
     def __post_init__(self) -> None:
-        for name, convert in CONVERSIONS.items():
-            if (value := getattr(self, name)) is not None:
-                try:
-                    object.__setattr__(self, name, convert(value))
-                except (TypeError, ValueError) as error:
-                    remedy = f"See the help on {name}"
-                    raise InputError(name, f"{value!r} is not of the right kind", remedy) from error
-        for name, choices in CHOICES.items():
-            value = getattr(self, name)
-            if value not in choices and (name, value) != ("stokes", None):
-                raise InputError(name, f"'{value}' is not known", suggest(str(value), choices))
-        for name, least in (("lmax", 2), ("apodisation", 0), ("patch_pixels", 8)):
-            value = getattr(self, name)
-            if value is not None and not value >= least:
-                raise InputError(name, f"{value} is too small", f"Give {least} or more")
+        check(self)

@@ -54,7 +54,14 @@ def follow_indices(first: Analysis, settings: MapSettings, journal: Journal) -> 
         cells = cells_of(layout.grid, indices.shape)
         maps = _index_maps(indices, cells, layout)
         leaks = indices.leaks.astype(np.float32)[..., cells.index]
-    return replace(analysis, fit=indices.fit, variation=variation, index_maps=maps, leaks=leaks)
+    return replace(
+        analysis,
+        fit=indices.fit,
+        calibration_errors=first.calibration_errors,
+        variation=variation,
+        index_maps=maps,
+        leaks=leaks,
+    )
 
 
 def _model_serves(indices: IndexFit, filters: Filters) -> bool:

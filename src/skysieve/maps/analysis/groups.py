@@ -20,7 +20,7 @@ from skysieve.maps.filtering.reconstruct import Maps
 from skysieve.maps.filtering.sources import binned_sources, correlation_coefficients, source_spectra
 from skysieve.maps.filtering.uncertainty import error_maps
 from skysieve.maps.filtering.zones import measure_cmb_filter
-from skysieve.maps.fitting.fit import Fit
+from skysieve.maps.fitting.fit import Fit, calibration_response
 from skysieve.maps.fitting.goodness import Goodness, goodness_of_fit
 from skysieve.maps.fitting.likelihood import Profile
 from skysieve.maps.fitting.misfit import misfit_pattern
@@ -44,6 +44,7 @@ class Analysis:
     correlations  [component, component].
     excess        [field, ell, component]: the factor by which misfit raises each map's noise power.
     misfits       whether the sky may hold more than the model and the noise.
+    calibration_errors  [parameter]: what the channels' gains and frequencies leave uncertain.
     variation     where indices vary: what was taken out of the maps in `stack`.
     index_maps    by parameter: "value", "error" and "flag", each [pixel] on the sky's grid.
     leaks         [component, stokes, pixel]: the error that those of the indices leave in each map.
@@ -58,6 +59,7 @@ class Analysis:
     filters: Filters
     excess: Array
     misfits: bool
+    calibration_errors: Array
     variation: Variation | None = None
     index_maps: dict[str, dict[str, Array]] = field(default_factory=dict)
     leaks: Array | None = None
@@ -130,8 +132,29 @@ def analyse_stack(
             measured = measure_cmb_filter(filters, stack, fitted, goodness, always=always)
             if measured:
                 filters, excess[..., filters.cmb] = measured
+        response = calibration_response(fit, fitted) if fit.response is None else fit.response
+        variance = np.sum((tolerances(group, settings)[:2, :, None] * response) ** 2, axis=(0, 1))
         correlations = correlation_coefficients(binned, covariance, model.correlated)
-    return Analysis(group, stack, fit, fitted, goodness, correlations, filters, excess, misfits)
+    return Analysis(
+        group,
+        stack,
+        fit,
+        fitted,
+        goodness,
+        correlations,
+        filters,
+        excess,
+        misfits,
+        np.sqrt(variance),
+    )
+
+
+def tolerances(group: Observation, settings: MapSettings) -> Array:
+    """[3, channel]: the priors on the gains, the bands' relative shifts, and the angles (deg)."""
+    keys = ("gain_error", "frequency_error", "angle_error")
+    return np.array(
+        [[c.tolerances.get(k, getattr(settings, k)) for c in group.channels] for k in keys]
+    )
 
 
 def _for_sources(found: Estimation) -> Binned:

@@ -43,6 +43,16 @@ class Channel:
         As `noise_rms`, for Q and U where they differ from I.
     noise_beam : quantity, path or array, optional
         The smoothing that the noise went through after the level given here.
+    noise_knee, noise_slope : float, optional
+        The noise's power is multiplied by 1 + (l / noise_knee)^noise_slope.
+    noise_spectrum : path or array, optional
+        N(l) from l = 0, in the square of the map's unit. A noise map then gives only the pattern.
+    filter_transfer : path or array, optional
+        F(l) from l = 0: the factor by which the map-maker's filter multiplies the sky's power.
+    gain_error, frequency_error : float, optional
+        The 1-sigma relative errors of the calibration and of the band's centre.
+    angle_error : quantity, optional
+        That of the polarisation angle. Each of the three defaults to the run's; 0 means exact.
     splits : pair of maps, optional
         The same sky with independent noise, such as half missions.
     name : str, optional
@@ -99,6 +109,13 @@ class Channel:
     pixel_window: bool | None = None
     wcs: Any = None
     pixel_size: Any = None
+    noise_knee: float | None = None
+    noise_slope: float | None = None
+    noise_spectrum: Any = None
+    filter_transfer: Any = None
+    gain_error: float | None = None
+    frequency_error: float | None = None
+    angle_error: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +153,7 @@ class ChannelMap:
               in an IQU run has only NaN in Q and U (see `polarised`).
     variance  uK_RJ^2 of a pixel: [stokes, 1] if even, [stokes, pixel] if not (then infinite
               wherever `values` is NaN), or None if unknown.
-    noise_beam  if not None, the noise was white with `variance`, and then smoothed by this.
+    noise_beam  if not None, the noise was white with `variance`, and then multiplied by this.
     splits    two maps like `values`, with independent noise.
     """
 
@@ -153,6 +170,10 @@ class ChannelMap:
     source: str = "array"
     facts: dict[str, str] = field(default_factory=dict)
     """What was understood of the input, in words."""
+    filter: Beam | None = None
+    """The square root of the filter's transfer function. It is no part of `transfer`."""
+    tolerances: dict[str, float] = field(default_factory=dict)
+    """Its own "gain_error", "frequency_error" and "angle_error" (degrees), if it has them."""
 
     def transfer(self, ell: Array) -> Array:
         """The beam, times the pixel window if the map has one."""

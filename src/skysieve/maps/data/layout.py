@@ -24,13 +24,14 @@ class Layout:
               edges do not meet. Pixel arrays here are on it.
     sky       the grid of the maps.
     fwhm      [channel], arcmin.
-    transfer  [channel, ell]: beam and pixel window.
+    transfer  [channel, ell]: beam, pixel window and filter.
     reach     [channel]: the highest multipole at which a channel on a coarser grid is whole.
     noise     [channel, ell]: the noise spectrum, for the mean variance of the pixels.
     patterns  by channel, [stokes, pixel]: variance over its mean, infinite in holes; None if even.
     holes     by channel, [pixel]: true where it has no data; None if nowhere.
     region    [pixel]: true where the model is fitted; None for everywhere.
     predictors  [channel, channel]: how each channel's holes are filled from the others.
+    filter    [ell]: what the mildest of the channels' filters keeps of the sky; None for all.
     """
 
     grid: Grid
@@ -45,6 +46,7 @@ class Layout:
     holes: tuple[Flags | None, ...]
     region: Flags | None
     predictors: Array
+    filter: Array | None = None
 
     @property
     def spin(self) -> int:

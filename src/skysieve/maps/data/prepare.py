@@ -31,6 +31,8 @@ from skysieve.maps.settings import MapSettings
 
 EDGE_JUMP = 2.5  # a periodic patch steps across its edges as it does between rows
 FEWEST_PIXELS = 48
+FAINTEST_FILTER = 1e-4  # too faint for any spectrum to be measured through it
+HARSHEST_FILTER = 0.05  # of the mildest: no channel is deconvolved beyond this
 
 
 def stokes_groups(observation: Observation, model: SkyModel) -> list[tuple[Observation, SkyModel]]:
@@ -78,6 +80,7 @@ def prepare(
     )
     for row, channel in zip(transfer, group.channels, strict=True):
         row *= 1 if channel.grid.size == sky.size else regrid_taper(channel.grid, ell)
+    mildest = _apply_filters(group.channels, transfer)
     # With nothing to smooth, the pixels themselves carry the scales beyond the band limit.
     plain = settings.output_beam is None and bool(np.all(transfer == transfer[0]))
     plain &= max(settings.lmax or 0, int(np.max(settings.bins or 0)) - 1) <= grid.lmax
@@ -100,6 +103,7 @@ def prepare(
         holes=tuple(holes),
         region=None,
         predictors=np.zeros((len(values), len(values))),
+        filter=mildest,
     )
     masked = group.mask is not None or group.automatic_mask or layout.holed or layout.uneven
     if eager and not grid.has_border and layout.same_beam and not masked and thread_count() > 1:
@@ -115,6 +119,18 @@ def prepare(
     if region is not None:
         layout = replace(layout, region=region, predictors=find_predictors(values, holes, region))
     return make_stack(layout, values)
+
+
+def _apply_filters(channels: Sequence[ChannelMap], transfer: Array) -> Array | None:
+    """Multiply transfer[channel, ell] by the channels' filters, and give the mildest of those."""
+    if not any(channel.filter for channel in channels):
+        return None
+    ell = np.arange(transfer.shape[1])
+    tables = (np.ones(1) if c.filter is None else np.asarray(c.filter.table) for c in channels)
+    kept = np.array([table[np.minimum(ell, len(table) - 1)] for table in tables])
+    mildest = np.maximum(kept.max(0), FAINTEST_FILTER)
+    transfer *= np.maximum(kept, HARSHEST_FILTER * mildest)
+    return np.asarray(mildest)
 
 
 def _refuse_blank(channel: ChannelMap, stokes: str) -> None:

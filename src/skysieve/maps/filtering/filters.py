@@ -124,6 +124,7 @@ def output_gain(layout: Layout, fwhm: float | None, pixel_window: bool) -> Array
     if fwhm is None:
         return np.ones(len(ell))
     beam = Beam(fwhm)(ell) * (layout.sky.pixel_window(ell) if pixel_window else 1)
+    beam = beam * (1 if layout.filter is None else layout.filter[ell])
     seen = layout.envelope > NEGLIGIBLE_BEAM
     return np.asarray(np.divide(beam, layout.envelope, out=np.zeros(len(ell)), where=seen))
 

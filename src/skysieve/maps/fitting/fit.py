@@ -22,6 +22,7 @@ FAINT_AT_BOUND = 0.5  # the same, for one that has run into a bound
 WIDE_PRIOR = 100.0  # spreads: keeps the arithmetic finite, and moves no fit
 FAR = 3.0  # spreads, to the other starting points
 MOST_RESTARTS = 8  # parameters
+CALIBRATION_STEP = 1e-5
 PAIR_STEP = 1e-7  # spreads, for differences
 
 
@@ -30,6 +31,8 @@ class Fit:
     """What any estimator returns. `theta` and `covariance` follow `model.free`.
 
     `on_prior` names the parameters that the data could not constrain; `details` go to the summary.
+    `response` is [2, channel, parameter]: the change of theta with the logarithm of each channel's
+    gain, and of its frequency. If it is None, `calibration_response` gives it.
     """
 
     model: SkyModel
@@ -40,6 +43,7 @@ class Fit:
     cost: float = 0.0
     on_prior: tuple[str, ...] = ()
     details: dict[str, Any] = field(default_factory=dict)
+    response: Array | None = None
 
     @property
     def errors(self) -> Array:
@@ -179,6 +183,26 @@ def fit_binned(binned: Binned, model: SkyModel) -> tuple[Fit, NoiseModel]:
     faint = [p.name for p, on in zip(model.free, problem.faint, strict=True) if on and not p.prior]
     fit = Fit(model, theta, covariance, best.converged, steps + best.steps, best.cost, tuple(faint))
     return fit, noise
+
+
+def calibration_response(fit: Fit, binned: Binned) -> Array:
+    """As `Fit.response`: one Newton step for each channel whose sky is made a little brighter."""
+    model, channels = fit.model, np.eye(len(fit.model.bands))
+    if not model.free:
+        return np.zeros((2, len(channels), 0))
+    faint = np.array([parameter.name in fit.on_prior for parameter in model.free])
+    problem = _Problem(binned, model, NoiseModel.known(), faint)
+    # On the covariance that the model expects, no misfit can take part.
+    signal = fit.mixing @ problem.profile(fit.theta).source_covariance() @ fit.mixing.T
+    noise = np.where(binned.live, binned.noise, 0)[:, None] * channels
+    problem = replace(problem, binned=replace(binned, covariance=signal + noise))
+    gradient, information = problem.slopes(fit.theta, problem.profile(fit.theta))
+    changes = []
+    for step in CALIBRATION_STEP * np.eye(2 * len(channels)).reshape(-1, 2, len(channels)):
+        wrong = replace(problem, model=model.calibrated(*-step))
+        changes.append(gradient - wrong.slopes(fit.theta, wrong.profile(fit.theta))[0])
+    found = np.array(changes) @ invert_scaled(information + problem.prior[1]) / CALIBRATION_STEP
+    return np.asarray(found.reshape(2, len(channels), -1))
 
 
 def _fit_noise(problem: _Problem) -> tuple[_Problem, Minimum]:

@@ -11,8 +11,8 @@ from astropy import units as u
 
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
-from skysieve.maps.inputs.rimo import read_channel_table
-from skysieve.maps.inputs.text import is_fits, read_numbers
+from skysieve.core.text import read_numbers
+from skysieve.maps.inputs.rimo import is_fits, read_channel_table
 from skysieve.maps.model.emission import Bandpass
 
 GHZ_PER_UNIT = {"ghz": 1.0, "mhz": 1e-3, "thz": 1e3, "hz": 1e-9, "1/cm": 29.9792458}

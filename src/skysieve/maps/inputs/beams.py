@@ -8,9 +8,9 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError, refuse_above
+from skysieve.core.text import read_numbers
 from skysieve.maps.data.channels import Beam
-from skysieve.maps.inputs.rimo import read_channel_table
-from skysieve.maps.inputs.text import is_fits, read_numbers
+from skysieve.maps.inputs.rimo import is_fits, read_channel_table
 from skysieve.maps.inputs.units import is_quantity, quantity
 
 MAX_MULTIPOLE = 1_000_000
@@ -28,6 +28,18 @@ def read_beam(value: Any, frequency: float, source: object, key: str = "beam") -
         if not 0 <= fwhm <= MAX_FWHM:
             raise InputError(source, f"{key} = '{value}' is not a width", "Give 0 to 90 deg")
         return Beam(fwhm)
+    table = read_multipoles(value, frequency, r"b|b_?(el)?l|beam|transfer")
+    source = value if isinstance(value, str | os.PathLike) else source
+    remedy = "Give b(l), near 1 at l = 0, alone or after a column of l"
+    if table.ndim != 1 or len(table) < 3 or not np.isfinite(table).all():
+        raise InputError(source, f"its {key} is not a list of finite numbers", remedy)
+    if not START_RANGE[0] < table[:3].max() < START_RANGE[1]:
+        raise InputError(source, f"its {key} starts at {table[:3].max():.3g}", remedy)
+    return Beam.from_table(np.where(np.arange(len(table)) < np.argmax(table > 0), 1.0, table))
+
+
+def read_multipoles(value: Any, frequency: float, names: str) -> Array:
+    """A function of l from 0, from an array or a file whose column matches the pattern `names`."""
     if not isinstance(value, str | os.PathLike):
         table = np.array(value, float)
         table = table[:, 0] if table.ndim == 2 else table
@@ -35,16 +47,11 @@ def read_beam(value: Any, frequency: float, source: object, key: str = "beam") -
         columns = read_channel_table(source, "BEAMWF", frequency).columns
         table = _by_multipole(np.transpose(columns), 0, 1, source)
     else:
-        text = read_numbers(source)
+        text = read_numbers(source, counts=True)
         first = text.find(r"^(l|ell|multipole)\b") or 0
-        second = text.find(r"^(b|b_?(el)?l|beam|transfer)\b")
+        second = text.find(rf"^({names})\b")
         table = _by_multipole(text.rows, first, second or int(first == 0), source)
-    remedy = "Give b(l), near 1 at l = 0, alone or after a column of l"
-    if table.ndim != 1 or len(table) < 3 or not np.isfinite(table).all():
-        raise InputError(source, f"its {key} is not a list of finite numbers", remedy)
-    if not START_RANGE[0] < table[:3].max() < START_RANGE[1]:
-        raise InputError(source, f"its {key} starts at {table[:3].max():.3g}", remedy)
-    return Beam.from_table(np.where(np.arange(len(table)) < np.argmax(table > 0), 1.0, table))
+    return table
 
 
 def _by_multipole(rows: Array, first: int, second: int, path: Path) -> Array:

@@ -21,7 +21,6 @@ from skysieve.maps.model.mixing import SkyModel
 # that the rest of the channel can still be described.
 EXAMPLES = {"frequency": "100 GHz", "unit": "uK_CMB", "ordering": "ring", "pixel_size": "3 arcmin"}
 NO_MASK = '# mask = "mask.fits"  # with none, the model is fitted to the whole sky'
-_LACKS = {"frequency": "frequency", "unit": "unit", "ordering": "ORDERING", "pixel_size": "WCS"}
 
 
 @dataclass(frozen=True)
@@ -106,9 +105,8 @@ def _lenient_plan(
         try:
             return _any_stokes(spec, open_source(spec, f"channel {number}"), stokes), lacking
         except InputError as error:
-            open_keys = (key for key in EXAMPLES if getattr(spec, key) is None)
-            key = next((key for key in open_keys if _LACKS[key] in error.cause), None)
-            if key is None:
+            key = error.key
+            if key not in EXAMPLES or getattr(spec, key) is not None:
                 raise
             lacking[key] = error
             stand_in: dict[str, Any] = {key: EXAMPLES[key]}
@@ -119,7 +117,7 @@ def _any_stokes(spec: Channel, source: Source, stokes: str | None) -> ChannelPla
     try:
         return make_plan(spec, source, stokes or "I")
     except InputError as error:
-        if stokes or "stokes" not in error.remedy:
+        if stokes or error.key != "stokes":
             raise
         return make_plan(spec, source, "QU")
 

@@ -73,7 +73,7 @@ def flat_grid(
         return Flat(shape, like.pixel_size, like.wcs, like.frame, like.east_left)
     if not getattr(wcs, "has_celestial", False):
         remedy = 'Add a WCS to it, or set pixel_size, as in pixel_size = "3.5 arcmin"'
-        raise InputError(name, "the image has no celestial WCS", remedy)
+        raise InputError(name, "the image has no celestial WCS", remedy, "pixel_size")
     wcs = wcs.celestial
     centre, along_x, along_y = _steps(wcs, np.array([shape[::-1]]) / 2 - 0.5)[:, 0]
     dx, dy = float(np.linalg.norm(along_x)), float(np.linalg.norm(along_y))

@@ -88,7 +88,7 @@ def noise_layers(source: Source, kind: NoiseKind, stokes: str) -> list[int]:
 def _by_position(source: Source, sky: list[int], stokes: str) -> dict[str, int]:
     if len(sky) > 3 or (len(sky) == 2 and stokes != "QU" and source.labels[0] == "PLANE 0"):
         cause = f"it is not clear which of its {len(sky)} layers hold {stokes}"
-        raise InputError(source.name, cause, "Set stokes, or name them with columns")
+        raise InputError(source.name, cause, "Set stokes, or name them with columns", "stokes")
     return dict(zip("QU" if len(sky) == 2 and stokes == "QU" else "IQU", sky, strict=False))
 
 

@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from skysieve.core.errors import InputError, refuse_above, refuse_unknown
+from skysieve.core.errors import InputError, refuse_above
 from skysieve.core.journal import Journal
+from skysieve.core.settings import refuse_unknown
 from skysieve.maps.data.channels import Channel, ChannelMap, Observation
 from skysieve.maps.inputs.images import distortion
 from skysieve.maps.inputs.opening import open_source
@@ -107,7 +108,7 @@ def as_run(channels: Any) -> Run:
 
 def _settings(run: Run, options: Mapping[str, Any]) -> tuple[MapSettings, Any]:
     """The settings, and the mask, which they keep only if it is a path."""
-    refuse_unknown(options, MapSettings)
+    refuse_unknown(options, [entry.name for entry in fields(MapSettings)])
     values = {**run.settings, **{key: value for key, value in options.items() if value is not None}}
     mask = values.pop("mask", None)
     path = Path(mask) if isinstance(mask, str | os.PathLike) else None

@@ -61,7 +61,7 @@ def make_plan(spec: Channel, source: Source, stokes: str) -> ChannelPlan:
     if layers is None and stokes == "IQU":
         stokes, layers = "I", stokes_layers(source, "I")
     if layers is None and stokes == "I":
-        raise InputError(source.name, "it holds no intensity map", 'Set stokes = "QU"')
+        raise InputError(source.name, "it holds no intensity map", 'Set stokes = "QU"', "stokes")
     stokes, layers = (stokes, layers) if layers else ("", [])
     unit = layer_unit(source, layers, spec, instrument) if layers else Unit("rj", 1.0)
     facts["layers"] = ", ".join(source.labels[layer] for layer in layers)
@@ -105,12 +105,14 @@ def layer_unit(
     if unit is None:
         said = text if spec.unit is None else spec.unit
         cause = f"its unit '{said}' is not understood" if said else "it has no unit"
-        raise InputError(source.name, cause, remedy)
+        raise InputError(source.name, cause, remedy, "unit")
     if unit.scale == "bare":
         cause = f"its unit '{spec.unit or text}' may be CMB or Rayleigh-Jeans temperature"
-        raise InputError(source.name, cause, remedy)
+        raise InputError(source.name, cause, remedy, "unit")
     if spec.unit is None and any(not each or each.like(unit) != unit for each in own):
-        raise InputError(source.name, f"its columns differ in unit: {', '.join(texts)}", remedy)
+        raise InputError(
+            source.name, f"its columns differ in unit: {', '.join(texts)}", remedy, "unit"
+        )
     return unit
 
 
@@ -133,7 +135,7 @@ def _band(spec: Channel, source: Source, instrument: Instrument | None, file_nam
         frequency = instruments.stated_frequency(source.header, file_name) or 0.0
     if spec.bandpass is None and spec.frequency is None and not frequency:
         remedy = "Give its frequency in a run.toml, which `skysieve inspect` can start for you"
-        raise InputError(source.name, "its frequency is not known", remedy)
+        raise InputError(source.name, "its frequency is not known", remedy, "frequency")
     band = Bandpass(frequency)
     if spec.bandpass is not None:
         band = read_band(spec.bandpass, frequency or None, source.name)

@@ -16,6 +16,7 @@ from skysieve.maps.inputs.opening import open_source
 from skysieve.maps.inputs.plan import ChannelPlan, flips_u, layer_unit
 from skysieve.maps.inputs.regrid import check_same_grid
 from skysieve.maps.inputs.resample import patch_samples
+from skysieve.maps.inputs.response import with_response
 from skysieve.maps.inputs.source import Source, writable
 from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
 from skysieve.maps.pixels.modes import slices
@@ -59,6 +60,7 @@ def read_channel(
         source.name,
         facts,
     )
+    channel = with_response(channel, plan)
     return channel if plan.stokes == stokes else _without_polarisation(channel)
 
 

@@ -62,3 +62,7 @@ def _choose(names: list[str], kind: str, frequency: float | None, path: Path) ->
     cause = f"it has no {kind} table at {frequency:g} GHz" if frequency else "it has many tables"
     remedy = f'Give the frequency, or name one as in "{path.name}[NAME]": {", ".join(channels)}'
     raise InputError(path, cause, remedy)
+
+
+def is_fits(path: Path) -> bool:
+    return bool({".fits", ".fit", ".fts"} & {suffix.lower() for suffix in path.suffixes})

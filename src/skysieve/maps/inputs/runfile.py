@@ -8,18 +8,17 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, get_type_hints
 
-import msgspec
-
 from skysieve.core.errors import InputError, suggest
+from skysieve.core.settings import convert
+from skysieve.core.text import read_text
 from skysieve.maps.data.channels import Channel
-from skysieve.maps.inputs.text import read_text
 from skysieve.maps.inputs.units import is_quantity
 from skysieve.maps.model.components import Component
-from skysieve.maps.settings import CHOICES, MapSettings
+from skysieve.maps.settings import MapSettings
 
 PATH_KEYS = (
     *("map", "bandpass", "noise_rms_map", "noise_variance_map"),
-    *("noise_inverse_variance_map", "hits_map"),
+    *("noise_inverse_variance_map", "hits_map", "noise_spectrum", "filter_transfer"),
 )
 # A bare number passes here, so that the message can say which unit it lacks.
 _QUANTITY = str | float
@@ -27,6 +26,8 @@ CHANNEL_TYPES: dict[str, Any] = {
     **{entry.name: str for entry in fields(Channel) if entry.name != "wcs"},
     **dict.fromkeys(("frequency", "beam", "noise_beam", "pixel_size", "sigma0"), _QUANTITY),
     **dict.fromkeys(("noise_rms", "polarisation_noise_rms"), _QUANTITY),
+    **dict.fromkeys(("noise_knee", "noise_slope", "gain_error", "frequency_error"), _QUANTITY),
+    "angle_error": _QUANTITY,
     "splits": tuple[str, str],
     "hdu": int | str,
     "columns": int | str | list[int | str],
@@ -36,8 +37,7 @@ RUN_TYPES: dict[str, Any] = {
     "components": list[str],
     "uncorrelated": list[tuple[str, str]],
     "channel": list[dict[str, Any]],
-    **get_type_hints(MapSettings),
-    **dict.fromkeys(CHOICES, str),
+    **get_type_hints(MapSettings, include_extras=True),
     "mask": str,
 }
 
@@ -114,15 +114,12 @@ def checked(
         if key not in types:
             raise InputError(path, f"'{key}'{place} is not a key", _advice(key, types, place))
         try:
-            cased = value.strip() if isinstance(value, str) else value
-            if isinstance(cased, str) and key in CHOICES:
-                cased = cased.upper() if key == "stokes" else cased.lower()
-            found[key] = msgspec.convert(cased, types[key], strict=False)
-        except msgspec.ValidationError as error:
-            reason = re.sub(r" \| null|`| - at .*", "", str(error))
-            raise InputError(path, f"{key} = {value!r}{place} is not valid", reason) from error
-        if key in CHOICES and found[key] not in CHOICES[key]:
-            raise InputError(path, f"{key} = {value!r} is not valid", suggest(value, CHOICES[key]))
+            found[key] = convert(
+                key, value.strip() if isinstance(value, str) else value, types[key]
+            )
+        except InputError as error:
+            cause = f"{key} = {value!r}{place} is not valid"
+            raise InputError(path, cause, error.remedy) from error
     return found
 
 

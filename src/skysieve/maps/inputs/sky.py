@@ -10,8 +10,8 @@ import numpy as np
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError, suggest
 from skysieve.core.journal import Journal
+from skysieve.core.text import read_numbers
 from skysieve.maps.inputs.runfile import Run, checked, locate, plain_keys, plain_name
-from skysieve.maps.inputs.text import read_numbers
 from skysieve.maps.inputs.units import quantity
 from skysieve.maps.model.choice import (
     choose_components,

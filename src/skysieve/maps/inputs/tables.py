@@ -60,7 +60,8 @@ def is_nested(ordering: object, name: str) -> bool:
     word = str(ordering or "").strip().upper()
     if word not in ORDERINGS:
         cause = f"its ordering '{ordering}' is unknown" if word else "its header has no ORDERING"
-        raise InputError(name, cause, 'Check that it is HEALPix; set ordering = "ring" or "nested"')
+        remedy = 'Check that it is HEALPix; set ordering = "ring" or "nested"'
+        raise InputError(name, cause, remedy, "ordering")
     return ORDERINGS[word]
 
 

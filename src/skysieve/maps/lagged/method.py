@@ -63,8 +63,21 @@ def fit_lagged(stack: Stack, model: SkyModel, settings: MapSettings, journal: Jo
         "cost_history": fit.history,
     }
     on_prior = tuple(p.name for p, on in zip(model.free, held, strict=True) if on and not p.prior)
+    response = np.zeros((2, len(model.bands), len(theta)))
+    if not held.all():
+        response[..., ~held] = _calibration_response(fit, signal, correlated)
     steps, cost = len(fit.history) - 1, float(fit.history[-1])
-    return Fit(model, theta, covariance, fit.converged, steps, cost, on_prior, details)
+    return Fit(model, theta, covariance, fit.converged, steps, cost, on_prior, details, response)
+
+
+def _calibration_response(fit: LaggedFit, signal: Array, correlated: Flags) -> Array:
+    """As `Fit.response`, for the parameters that were fitted."""
+    mixing, sources = fit.mixing, SourceFit(fit.mixing, signal, correlated)
+    changes = np.array([mixing, mixing * fit.model.frequency_slopes(fit.theta)])
+    changes = changes[:, None] * np.eye(len(mixing))[..., None]
+    kernel = response_kernel(sources.jacobian(fit.model.derivatives(fit.theta)))
+    moved = sources.slopes(changes.reshape(-1, *mixing.shape))
+    return np.asarray(np.einsum("ptde,qtde->qp", kernel, moved).reshape(2, len(mixing), -1))
 
 
 def _at_one_beam(stack: Stack) -> tuple[Sequence[Array], Noise]:

@@ -18,18 +18,25 @@ from skysieve.maps.model.components import (
     component,
     with_free_column,
 )
-from skysieve.maps.model.emission import Bandpass
+from skysieve.maps.model.emission import Bandpass, cmb
 
+CALIBRATED_ON_CMB = 450.0  # GHz: above it the CMB's dipole is too faint, and planets serve
 DIFFERENCE_STEP = 1e-5  # of a parameter's spread: derivatives are good to about 1e-9
 
 
 @dataclass(frozen=True, eq=False)
 class SkyModel:
-    """Components, the channels' bands, and pairs of components known not to correlate."""
+    """Components, the channels' bands, and pairs of components known not to correlate.
+
+    `gains` and `shifts` are [channel]: the logarithms of factors on each channel's calibration, and
+    on the frequencies of its band.
+    """
 
     components: tuple[Component, ...]
     bands: tuple[Bandpass, ...]
     uncorrelated: tuple[tuple[str, str], ...] = ()
+    gains: Array | None = None
+    shifts: Array | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -115,6 +122,35 @@ class SkyModel:
 
     def column(self, index: int, theta: Array) -> Array:
         """[..., channel], or [channel] if none of the component's parameters is in theta."""
+        found = self._column(index, theta)
+        if self.gains is None and self.shifts is None:
+            return found
+        return np.asarray(found * self._calibration)
+
+    def calibrated(self, gains: Array | float = 0.0, shifts: Array | float = 0.0) -> SkyModel:
+        """A copy with these added to its `gains` and `shifts`."""
+        none = np.zeros(len(self.bands))
+        return replace(
+            self,
+            gains=gains + (none if self.gains is None else self.gains),
+            shifts=shifts + (none if self.shifts is None else self.shifts),
+        )
+
+    def frequency_slopes(self, theta: Array) -> Array:
+        """[channel, component]: the relative change of the mixing matrix with each band's shift."""
+        above, below = (self.calibrated(0, way * DIFFERENCE_STEP).mixing(theta) for way in (1, -1))
+        total = DIFFERENCE_STEP * (above + below)
+        return np.divide(above - below, total, out=np.zeros_like(total), where=total != 0)
+
+    @cached_property
+    def _calibration(self) -> Array:
+        """[channel]. One that was calibrated on the CMB sees that rightly, wherever its band is."""
+        nodes, weights = self._quadrature
+        nominal = np.array([band.rj_per_cmb for band in self.bands])
+        kept = np.where(self.frequencies < CALIBRATED_ON_CMB, cmb(nodes) @ weights / nominal, 1)
+        return np.asarray(np.exp(0 if self.gains is None else self.gains) / kept)
+
+    def _column(self, index: int, theta: Array) -> Array:
         entry = self.components[index]
         places = iter(np.flatnonzero(self.owners == index))
         values = {
@@ -136,7 +172,10 @@ class SkyModel:
         """The nodes of all bands, and weights[node, channel]."""
         nodes, weights = zip(*(band.quadrature for band in self.bands), strict=True)
         channel = np.repeat(np.arange(len(nodes)), [len(each) for each in nodes])
-        return np.concatenate(nodes), np.concatenate(weights)[:, None] * np.eye(len(nodes))[channel]
+        factor = 1 if self.shifts is None else np.exp(self.shifts[channel])
+        return np.concatenate(nodes) * factor, np.concatenate(weights)[:, None] * np.eye(
+            len(nodes)
+        )[channel]
 
 
 def make_model(

@@ -1,6 +1,6 @@
 """Small maps and curves for the report, which has neither the inputs nor the model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from skysieve.core.arrays import Array, Flags
 from skysieve.maps.analysis.groups import Analysis
 from skysieve.maps.data.projection import unexplained
 from skysieve.maps.model.emission import Bandpass
+from skysieve.maps.model.mixing import SkyModel
 from skysieve.maps.pixels.geometry import Grid
 from skysieve.maps.pixels.linear import faded, mix_modes
 
@@ -71,7 +72,7 @@ def make_preview(group: Analysis) -> Preview:
 def _laws(group: Analysis) -> dict[str, Array]:
     model, laws = group.fit.model, {}
     ghz = np.geomspace(model.frequencies.min() / 1.2, model.frequencies.max() * 1.2, 80)
-    smooth = replace(model, bands=tuple(Bandpass(float(each)) for each in ghz))
+    smooth = SkyModel(model.components, tuple(Bandpass(float(each)) for each in ghz))
     for index, entry in enumerate(model.components):
         own = smooth if entry.kind == "continuum" else model
         laws[entry.name] = np.array([own.frequencies, own.column(index, group.fit.theta)])

@@ -32,12 +32,17 @@ GOODNESS_NAME = "goodness.ecsv"
 @dataclass(frozen=True)
 class Estimate:
     """A spectral parameter. `status` is "fitted", "fixed", "prior" (the data say too little, so
-    it rests on a prior) or "bound" (the fit ended on one, and is not to be trusted)."""
+    it rests on a prior) or "bound" (the fit ended on one, and is not to be trusted).
+
+    `error` is statistical. `calibration_error` is what the channels' gains and band centres add to
+    it, within their tolerances; it is None in results that were stored without one.
+    """
 
     value: float
     error: float
     unit: str
     status: str
+    calibration_error: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

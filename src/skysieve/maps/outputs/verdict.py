@@ -20,14 +20,20 @@ MOST_UNEXPLAINED = 0.25  # of a channel's power
 
 def estimates(group: Analysis, ending: str) -> dict[str, Estimate]:
     fit, found = group.fit, {}
-    fitted = dict(zip(fit.model.free, zip(fit.theta, fit.errors, strict=True), strict=True))
+    fitted = dict(
+        zip(
+            fit.model.free,
+            zip(fit.theta, fit.errors, group.calibration_errors, strict=True),
+            strict=True,
+        )
+    )
     for parameter in fit.model.parameters:
-        value, error = fitted.get(parameter, (parameter.start, 0.0))
+        value, error, calibration = fitted.get(parameter, (parameter.start, 0.0, 0.0))
         status = "fitted" if parameter in fitted else "fixed"
         status = "prior" if parameter.name in fit.on_prior else status
         status = "bound" if parameter.name in fit.on_bound else status
         found[parameter.name + ending] = Estimate(
-            float(value), float(error), parameter.unit, status
+            float(value), float(error), parameter.unit, status, float(calibration)
         )
     return found
 
