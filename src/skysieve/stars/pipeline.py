@@ -23,7 +23,7 @@ from skysieve.stars.outputs.result import Spectra
 from skysieve.stars.outputs.star_table import make_star_table
 from skysieve.stars.outputs.verdict import judge
 from skysieve.stars.planes.batch import Batch, Refit
-from skysieve.stars.planes.blocks import Chunk
+from skysieve.stars.planes.blocks import Block, Chunk
 from skysieve.stars.planes.joint import Keeper, sample_planes, solve_planes
 from skysieve.stars.settings import StarSettings
 
@@ -37,8 +37,8 @@ def extract(
 ) -> Spectra:
     """The spectra of the stars in `cube`, a path or anything else that `open_cube` takes.
 
-    `catalog` is a path, a table or None. With `cubes_folder`, model.fits and residual.fits are
-    written there.
+    `catalog` is a path, a table or None. With `cubes_folder`, model.fits, residual.fits and
+    starless.fits are written there.
     """
     with journal.stage("open"):
         cube = open_cube(
@@ -61,14 +61,17 @@ def extract(
         )
         reader = measure_noise(cube)
     scene = fit_scene(reader, catalog, settings, journal)
-    star_table = make_star_table(scene, catalog, settings)
+    make_star_table(scene, catalog, settings)  # to refuse options that leave no star, early
     with (
         journal.stage("solve planes", cube.shape[0]) as advance,
         _cubes(cubes_folder, cube) as keep,
     ):
         refit = _other_method(reader, scene, settings)
-        solution = solve_planes(reader, scene, settings, refit=refit, keep=keep, advance=advance)
+        scene, solution = solve_planes(
+            reader, scene, settings, refit=refit, keep=keep, advance=advance
+        )
     with journal.stage("gather"):
+        star_table = make_star_table(scene, catalog, settings)
         spectra = gather(cube, scene, solution, star_table)
         quality = judge(scene, spectra, cube.has_variance, journal)
         if passband is not None:
@@ -92,22 +95,28 @@ def _other_method(
 
 @contextmanager
 def _cubes(folder: Path | None, cube: Cube) -> Iterator[Keeper | None]:
-    """Yields a function that stores the model and the residual of some planes."""
+    """Yields a function that stores some planes of the three cubes."""
     if folder is None:
         yield None
         return
     with (
         CubeWriter(folder / "model.fits", cube) as models,
         CubeWriter(folder / "residual.fits", cube) as residuals,
+        CubeWriter(folder / "starless.fits", cube, with_variance=True) as starless,
     ):
 
-        def keep(planes: range, chunk: Chunk | None) -> None:
+        def keep(block: Block, planes: range, chunk: Chunk | None) -> None:
             if chunk is None:
-                model = residual = np.full((len(planes), *cube.shape[1:]), np.nan, np.float32)
+                blank = np.full((len(planes), *cube.shape[1:]), np.nan, np.float32)
+                model = residual = rest = variance = blank
             else:
                 model = chunk.unpack(chunk.data - chunk.residual)
                 residual = chunk.unpack(np.where(chunk.variance > 0, chunk.residual, np.nan))
+                rest = residual + block.background(chunk)
+                stated = chunk.unpack(chunk.variance).astype(float) / block.reader.scale
+                variance = np.where(np.isnan(rest), np.nan, stated)
             models.write(planes.start, cube.scale * model)
             residuals.write(planes.start, cube.scale * residual)
+            starless.write(planes.start, cube.scale * rest, cube.scale**2 * variance)
 
         yield keep

@@ -26,6 +26,7 @@ class PlaneFlag(IntFlag):
     OUTLIER = 4
     AT_ZERO = 8
     NOT_CONVERGED = 16
+    NEBULA = 32
 
 
 class Reason(StrEnum):
@@ -59,6 +60,7 @@ PLANE_FLAGS = {
     PlaneFlag.OUTLIER: "A voxel in the star's core was rejected as a cosmic ray",
     PlaneFlag.AT_ZERO: "The non-negativity constraint holds the flux at zero",
     PlaneFlag.NOT_CONVERGED: "The solver did not converge on this plane",
+    PlaneFlag.NEBULA: "Most of the variance is from gas that cannot be told from the star",
 }
 
 REASONS = {

@@ -64,7 +64,9 @@ class Solution:
     """Each [star, plane]."""
     variance_scale: Array
     correlation_factor: Array
+    plane_correlation: Array
     outliers: Array
+    nebular: Flags
     """Each [plane]; see `Spectra.calibration`."""
     fwhm: Array
     beta: Array

@@ -50,7 +50,9 @@ def gather(cube: Cube, scene: Scene, solution: Solution, star_table: StarTable) 
         "wavelength": Column(cube.wavelength, unit="Angstrom"),
         "variance_scale": solution.variance_scale,
         "correlation_factor": solution.correlation_factor,
+        "plane_correlation": solution.plane_correlation,
         "outliers": solution.outliers,
+        "nebular": solution.nebular,
     }
     return Spectra(
         wavelength=cube.wavelength,

@@ -72,7 +72,8 @@ class Spectra:
 
     calibration: Table
     """A row for each plane: wavelength, variance_scale (measured / stated variance of a voxel),
-    correlation_factor (the further factor on errors for correlated noise) and outliers."""
+    correlation_factor (the further factor on errors for correlated noise), plane_correlation (of
+    the noise with the next plane's), outliers and nebular (whether gas was told from the stars)."""
 
     images: dict[str, Array]
     """White-light `data`, `model` and `residual`, each [y, x]."""

@@ -35,6 +35,8 @@ def judge(
         journal.note("The cube has no variances, so they were measured from its scatter.")
     elif not _USUAL_SCALES[0] < scale < _USUAL_SCALES[1]:
         journal.note(f"The noise's variance is {scale:.2g} times the stated one; errors follow it.")
+    if nebular := int(np.sum(spectra.calibration["nebular"])):
+        journal.note(f"{nebular:,} planes show a nebula. ERR allows for the gas under each star.")
     unsolved = int(np.any(spectra.dq & PlaneFlag.NOT_CONVERGED.value, axis=0).sum())
     if unsolved:
         tell = journal.distrust if unsolved > _MOST_UNSOLVED * spectra.dq.shape[1] else journal.warn
@@ -69,6 +71,8 @@ def judge(
         "scale_error": scene.scale_error,
         "variance_scale": scale,
         "correlation_factor": float(np.nanmedian(spectra.calibration["correlation_factor"])),
+        "plane_correlation": float(np.nanmedian(spectra.calibration["plane_correlation"])),
+        "nebular_planes": nebular,
         "outliers": int(np.sum(spectra.calibration["outliers"])),
         "unsolved_planes": unsolved,
     }

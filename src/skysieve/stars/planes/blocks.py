@@ -9,6 +9,7 @@ import numpy as np
 from skysieve.core.arrays import Array
 from skysieve.stars.model.scene import Scene
 from skysieve.stars.model.star_list import CONSTRAINT, Role
+from skysieve.stars.nebula.separation import Gas, Nebula
 from skysieve.stars.noise.variance import Reader, Workspace
 from skysieve.stars.noise.weights import reject_spikes, sharpness, unbiased_weights
 from skysieve.stars.planes.calibration import tally_residuals
@@ -65,8 +66,16 @@ class Chunk:
 class Block:
     """Its `chunks` may be solved by several threads at once."""
 
-    def __init__(self, reader: Reader, scene: Scene, planes: range, room: Workspace) -> None:
-        self.reader, self.scene, self._room = reader, scene, room
+    def __init__(
+        self,
+        reader: Reader,
+        scene: Scene,
+        planes: range,
+        room: Workspace,
+        nebula: Nebula | None = None,
+    ) -> None:
+        self.reader, self.scene, self.planes, self._room = reader, scene, planes, room
+        self.nebula = nebula
         parts = [planes[start : start + LANES] for start in range(0, len(planes), LANES)]
         self.chunks, self._parts, self._lock = len(parts), iter(parts), Lock()
         self._wavelength = reader.cube.wavelength
@@ -113,6 +122,45 @@ class Block:
             tally_residuals(image, image, weights, self._room.scratch)[0].mean(axis=0)
         )
 
+    @cached_property
+    def _merged(self) -> Array:
+        """[y, x]: the stars that are merged with others, at their fluxes in the reference band."""
+        optics, stars = self.scene.optics, self.scene.star_list
+        merged = stars[stars.role == Role.MERGED]
+        return optics.psf(self.middle).image(optics.positions(merged.xy, self.middle), merged.flux)
+
+    def _smooth(self, blend: Array) -> Array:
+        """[wavelength, y, x]: the bands' background, for `Scene.blend` of the wavelengths."""
+        scene = self.scene
+        light = np.tensordot(blend.T, scene.baseline - scene.templates.sum(axis=1), 1)
+        return np.asarray(light - np.multiply.outer(scene.scales @ blend, self._merged))
+
+    @cached_property
+    def _of_gas(self) -> Array:
+        """[template, y, x]. A nebula's continuum is like its brightest line, and takes the place of
+        the bands' blurred copy of it."""
+        if self.nebula is None or self.nebula.continuum is None:
+            return np.empty((0, *self.scene.optics.shape), np.float32)
+        smooth = self._smooth(self.scene.blend(np.array([self.middle])))[0]
+        return np.array([self.nebula.continuum, smooth - smooth.mean()], np.float32)
+
+    def background(self, chunk: Chunk) -> Array:
+        """[plane, y, x]: the part of a chunk's model that is not stars, resolved or unresolved."""
+        scene, problem = self.scene, chunk.problem
+        blend = scene.blend(self._wavelength[chunk.planes])
+        light = self._smooth(blend)
+        surface, count = problem.background.surface, len(self._of_gas)
+        for image, own in zip(light, problem.coefficients.T, strict=False):
+            image += surface.image(own) + np.tensordot(own[len(own) - count :], self._of_gas, 1)
+        for plane, gas in self.gas(chunk.planes):
+            light[plane - chunk.planes.start] += gas.image
+        return light
+
+    def gas(self, planes: range) -> list[tuple[int, Gas]]:
+        """The light of a nebula's lines, in those of these planes that have any."""
+        lines = self.nebula.lines if self.nebula else {}
+        return [(plane, lines[plane]) for plane in planes if plane in lines]
+
     def solve_next(self) -> tuple[range, Chunk | None]:
         """The next planes, and their solution unless they are blank."""
         with self._lock:
@@ -136,6 +184,8 @@ class Block:
         baseline = scene.baseline[used].reshape(len(used), -1).T
         np.matmul(baseline, blend[used], out=residual.reshape(-1, LANES))
         self.stamps.draw(continuum, residual, phase)
+        for plane, gas in self.gas(planes):
+            residual[..., plane - planes.start] += gas.image
         np.subtract(data, residual, out=residual)
 
         spikes = self._screen(planes)
@@ -196,7 +246,8 @@ class Block:
             prior = np.where(solved.role == Role.CONSTRAINED, (CONSTRAINT * expected) ** -2, 0)
             self._stars = Stars(self.stamps, weights, prior, expected)
         if level not in self._backgrounds:
-            surface = Surface(np.tensordot(blend, scene.templates, 1), self._spacings[level])
+            templates = np.vstack([np.tensordot(blend, scene.templates, 1), self._of_gas])
+            surface = Surface(templates, self._spacings[level])
             self._backgrounds[level] = Background(self._stars, surface)
         problem = Problem(self._stars, self._backgrounds[level], room.residual, room.scratch, phase)
         problem.weigh(room.weights)

@@ -27,6 +27,9 @@ _ADJACENT = 5
 _CLIP = 5.0
 _POOLED_VOXELS = 1_000_000
 """So many give the correlations to a percent or so."""
+_SAMPLED_PIXELS, _POOLED_PLANES = 4000, 25
+_FAR = 4
+"""Planes, over which resampling leaves no correlation."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,27 @@ def calibrate(moments: Moments) -> tuple[Array, Array]:
     # Resampling never makes the noise anticorrelated, so far below 1 is this estimate's error.
     factor[live] = np.maximum(flux_variance / voxel_variance, 0.9)
     return scale, factor
+
+
+def neighbour_products(whitened: Array) -> Array:
+    """[lane, 3]: a sample of each plane's products with itself, the next and one that is far off.
+
+    They are zero where a chunk lacks those planes.
+    """
+    rows = whitened[:: 1 + whitened[..., 0].size // _SAMPLED_PIXELS].reshape(-1, LANES)
+    products, lanes = rows.T @ rows, np.arange(LANES)
+    far = np.where(lanes + _FAR < LANES, lanes + _FAR, lanes - _FAR)
+    far = np.where((products[lanes, far] == 0) & (lanes >= _FAR), lanes - _FAR, far)
+    taken = np.c_[products.diagonal(), np.r_[products.diagonal(1), 0], products[lanes, far]]
+    return np.asarray(taken * taken.all(axis=1, keepdims=True))
+
+
+def plane_correlation(products: Array) -> Array:
+    """[plane], from `neighbour_products`. What the model misses in all planes alike is no noise."""
+    own, following, far = ndimage.uniform_filter1d(products, _POOLED_PLANES, axis=0).T
+    return np.asarray(
+        np.divide(following - far, own - far, np.zeros(len(own)), where=own > far + 1)
+    )
 
 
 def _steady(level: Array, count: Array) -> Array:

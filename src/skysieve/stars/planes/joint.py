@@ -1,11 +1,15 @@
 """The default method: every plane solved for all stars and the background, block by block."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from skysieve.core.threads import thread_count, thread_map, use_threads
 from skysieve.stars.model.scene import Scene, Solution
+from skysieve.stars.nebula.emitters import add_emitters
+from skysieve.stars.nebula.lines import group_lines
+from skysieve.stars.nebula.separation import Nebula, guess_continuum, separate_gas
 from skysieve.stars.noise.variance import Reader, Workspace
 from skysieve.stars.planes.batch import Batch, Refit
 from skysieve.stars.planes.blocks import Block, Chunk
@@ -15,7 +19,7 @@ from skysieve.stars.psf import parameters as par
 from skysieve.stars.settings import StarSettings
 from skysieve.stars.solver.lanes import fill
 
-type Keeper = Callable[[range, Chunk | None], None]
+type Keeper = Callable[[Block, range, Chunk | None], None]
 
 _MOST_THREADS = 10
 """A tenth of the work holds the GIL, so more would cost their images' memory and gain nothing."""
@@ -29,39 +33,79 @@ def solve_planes(
     refit: Callable[[Batch], Refit] | None = None,
     keep: Keeper | None = None,
     advance: Callable[[int], None] = lambda planes: None,
-) -> Solution:
-    """Stream the cube through the solver.
+) -> tuple[Scene, Solution]:
+    """Stream the cube through the solver, and again where that shows more than the scene holds.
 
-    `refit` replaces the free stars' fluxes by another method's, and `keep` is shown every chunk, or
-    None for blank planes. Both are called from threads, in any order.
+    The scene comes back with any sources that have only lines. `refit` replaces the free stars'
+    fluxes by another method's, and `keep` is shown every chunk, or None for blank planes, each time
+    that it is solved. Both are called from threads, in any order.
     """
-    tally, room = Tally(scene, reader.cube.wavelength), Workspace(scene.optics.shape)
+    room, parts = Workspace(scene.optics.shape), split_planes(reader.cube.wavelength)
 
-    def solve(block: Block) -> None:
+    def solve(tally: Tally, block: Block) -> int:
         planes, chunk = block.solve_next()
         if chunk:
-            tally.add_errors(block, chunk)
-            optimal = (
-                np.maximum(chunk.flux, 0) if refit or settings.nonnegative else chunk.flux.copy()
-            )
-            if refit:
-                batch = _batch(block, chunk)
-                tally.adopt(chunk, batch, refit(batch))
-            elif not settings.weighted:
-                chunk.solve_unweighted()
-            if settings.nonnegative and not refit:
-                chunk.solve_nonnegative()
-            if refit or not settings.weighted:
-                tally.add_scatter(chunk, chunk.flux - optimal)
-            tally.add_fluxes(chunk)
+            _tally(tally, block, chunk, settings, refit)
         if keep:
-            keep(planes, chunk)
-        advance(len(planes))
+            keep(block, planes, chunk)
+        return len(planes)
 
-    blocks = (Block(reader, scene, part, room) for part in split_planes(reader.cube.wavelength))
+    def solve_all(scene: Scene, advance: Callable[[int], None]) -> Tally:
+        tally, blocks = Tally(reader, scene), (Block(reader, scene, part, room) for part in parts)
+        thread_map(lambda block: advance(solve(tally, block)), in_turns(blocks, thread_count()))
+        return tally
+
     with use_threads(min(thread_count(), _MOST_THREADS)):
-        thread_map(solve, in_turns(blocks, thread_count()))
-    return tally.solution(reader.scale)
+        tally = solve_all(scene, advance)
+        if settings.find_missing:
+            listed, scene = scene, add_emitters(tally.source(), scene, tally.survey.peaks(), room)
+            if scene is not listed:
+                tally = solve_all(scene, lambda planes: None)
+        for block in _with_nebula(tally, scene, parts, room):
+            tally.forget(block.planes)
+            thread_map(partial(solve, tally), [block] * block.chunks)
+    return scene, tally.solution()
+
+
+def _tally(
+    tally: Tally,
+    block: Block,
+    chunk: Chunk,
+    settings: StarSettings,
+    refit: Callable[[Batch], Refit] | None,
+) -> None:
+    tally.add_errors(block, chunk)
+    optimal = np.maximum(chunk.flux, 0) if refit or settings.nonnegative else chunk.flux.copy()
+    if refit:
+        batch = _batch(block, chunk)
+        tally.adopt(chunk, batch, refit(batch))
+    elif not settings.weighted:
+        chunk.solve_unweighted()
+    if settings.nonnegative and not refit:
+        chunk.solve_nonnegative()
+    if refit or not settings.weighted:
+        tally.add_scatter(chunk, chunk.flux - optimal)
+    tally.add_fluxes(chunk)
+
+
+def _with_nebula(
+    tally: Tally, scene: Scene, parts: list[range], room: Workspace
+) -> Iterator[Block]:
+    """The blocks that a nebula matters to. The gas of only a few is held at a time."""
+    source = tally.source()
+    wavelength = source.reader.cube.wavelength
+    groups = sorted(group_lines(wavelength, source.nebular), key=tally.survey.strength)
+    if not groups:
+        return
+    lines = separate_gas(source, scene, groups.pop(), room)
+    continuum = guess_continuum(lines, wavelength, scene.reference)
+    for part in parts:
+        lines = {plane: gas for plane, gas in lines.items() if plane >= part.start}
+        for planes in groups:
+            if planes[0] in part:
+                lines |= separate_gas(source, scene, planes, room)
+        if continuum is not None or source.nebular[part].any():
+            yield Block(source.reader, scene, part, room, Nebula(lines, continuum))
 
 
 def sample_planes(reader: Reader, scene: Scene, planes: Sequence[int]) -> list[Batch]:

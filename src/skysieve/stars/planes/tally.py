@@ -1,27 +1,42 @@
 """Collecting the solved chunks into spectra, errors, flags and white-light images."""
 
+from dataclasses import replace
 from functools import partial
 from threading import Lock
 
 import numpy as np
 from scipy import sparse
 
-from skysieve.core.arrays import Array
+from skysieve.core.arrays import Array, Flags
 from skysieve.core.threads import thread_map
 from skysieve.stars.model.flags import PlaneFlag
 from skysieve.stars.model.scene import Scene, Solution
+from skysieve.stars.nebula.lines import Source
+from skysieve.stars.nebula.survey import Survey
+from skysieve.stars.noise.variance import Reader
 from skysieve.stars.planes.batch import Batch, Refit
 from skysieve.stars.planes.blocks import Block, Chunk
-from skysieve.stars.planes.calibration import LAGS, Moments, calibrate, tally_residuals
+from skysieve.stars.planes.calibration import (
+    LAGS,
+    Moments,
+    calibrate,
+    neighbour_products,
+    plane_correlation,
+    tally_residuals,
+)
 from skysieve.stars.psf import parameters as par
 from skysieve.stars.solver.lanes import LANES
 from skysieve.stars.solver.system import Stars
 
 
 class Tally:
-    """Collects the chunks. Each writes its own planes, and takes a lock for what they share."""
+    """Collects the chunks. Each writes its own planes, and takes a lock for what they share.
 
-    def __init__(self, scene: Scene, wavelength: Array) -> None:
+    A block may be solved again with its gas, after `forget`.
+    """
+
+    def __init__(self, reader: Reader, scene: Scene) -> None:
+        self._reader, wavelength = reader, reader.cube.wavelength
         self._scene, self._lock, planes = scene, Lock(), len(wavelength)
         parameters = scene.optics.at(wavelength)
         self._fwhm, self._beta = np.exp(parameters[:, par.WIDTH]), 1 / parameters[:, par.WING]
@@ -31,9 +46,21 @@ class Tally:
         products, fitted = np.zeros((2, planes, len(LAGS)))
         self._moments = Moments(products, fitted, np.zeros(planes))
         self._outliers = np.zeros(planes, int)
-        self._sums = np.zeros((4, *scene.optics.shape))
+        self._neighbours = np.zeros((planes, 3))
+        self.survey = Survey(scene.optics.shape, float(np.median(self._fwhm)), planes)
+        self._spikes: dict[int, Array] = {}
+        self._from_gas: dict[int, Array] = {}
+        self._sums: dict[range, Array] = {}
         self._central: tuple[float, int, Stars | None] = (np.inf, 0, None)
         self._excess: dict[tuple[int, int], Array] = {}
+
+    def source(self) -> Source:
+        """What the nebula's separation needs to know of the planes."""
+        nebular = self.survey.nebular()
+        return Source(self._reader, nebular, np.multiply(*self._noise(nebular)), dict(self._spikes))
+
+    def forget(self, block: range) -> None:
+        del self._sums[block]
 
     def adopt(self, chunk: Chunk, batch: Batch, refit: Refit) -> None:
         """Put another method's solution in the chunk."""
@@ -51,14 +78,20 @@ class Tally:
         products, voxels, sums = tally_residuals(
             chunk.data, chunk.residual, chunk.weights, chunk.scratch
         )
+        if block.nebula is None:
+            self.survey.add(chunk.planes, chunk.scratch, products[:, 0] / np.maximum(voxels, 1))
+        self._neighbours[at] = neighbour_products(chunk.scratch)[:count]
+        pixels, lanes = np.divmod(chunk.spikes, LANES)
+        self._spikes |= {at.start + lane: pixels[lanes == lane] for lane in set(lanes.tolist())}
+        self._from_gas |= {plane: gas.variance for plane, gas in block.gas(chunk.planes)}
         self._moments.products[at], self._moments.count[at] = products[:count], voxels[:count]
         self._moments.fitted[at] = block.fitted_products + problem.freedom()[:count, None]
-        self._outliers[at] = np.bincount(chunk.spikes % LANES, minlength=LANES)[:count]
+        self._outliers[at] = np.bincount(lanes, minlength=LANES)[:count]
         self._dq[:, at] = _flags(block, chunk, voxels[:count] + self._outliers[at])[:, :count]
         self._error[:, at] = np.sqrt(problem.variance()[:, :count])
         distance = abs(block.middle - self._scene.reference.wavelength)
         with self._lock:
-            self._sums += sums
+            self._sums[block.planes] = self._sums.get(block.planes, np.zeros(1)) + sums
             if (distance, at.start) < self._central[:2]:
                 self._central = distance, at.start, problem.stars
 
@@ -81,13 +114,18 @@ class Tally:
         self._flux[:, at] = np.where(measured, flux, np.nan)
         self._error[:, at][~measured] = np.nan
 
-    def solution(self, assumed_scale: float) -> Solution:
-        scale, factor = calibrate(self._moments)
+    def solution(self) -> Solution:
+        nebular = np.isin(np.arange(len(self._fwhm)), list(self._from_gas))
+        scale, factor = self._noise(nebular)
         inflation = scale * factor
         self._error *= np.sqrt(inflation).astype(np.float32)
         for (start, stop), excess in self._excess.items():
             self._error[:, start:stop] *= np.sqrt(1 + excess[:, None] / inflation[start:stop])
-        data, residual, count, chi2 = self._sums
+        for plane, variance in self._from_gas.items():
+            error = self._error[:, plane]
+            self._dq[variance > error**2, plane] |= PlaneFlag.NEBULA.value
+            error[:] = np.sqrt(error**2 + variance)
+        data, residual, count, chi2 = sum(self._sums.values(), np.zeros(1))
         count = np.where(count > 0, count, np.nan)
         assert self._central[2] is not None
         neighbour, correlation = _worst_neighbours(self._central[2].correlation)
@@ -95,9 +133,11 @@ class Tally:
             flux=self._flux,
             error=self._error,
             dq=self._dq,
-            variance_scale=scale * assumed_scale,
+            variance_scale=scale * self._reader.scale,
             correlation_factor=np.sqrt(factor),
+            plane_correlation=plane_correlation(self._neighbours * ~nebular[:, None]) + 0 * scale,
             outliers=self._outliers,
+            nebular=nebular,
             fwhm=self._fwhm,
             beta=self._beta,
             neighbour=neighbour,
@@ -106,6 +146,15 @@ class Tally:
             residual=residual / count,
             chi2=chi2 / count / np.nanmedian(scale),
         )
+
+    def _noise(self, nebular: Flags) -> tuple[Array, Array]:
+        """As `calibrate`. The gas hides the noise of its planes, which take their neighbours'."""
+        count = self._moments.count
+        scale, factor = calibrate(replace(self._moments, count=count * ~nebular))
+        clean = np.flatnonzero(np.isfinite(scale))
+        for values in (scale, factor):
+            values[nebular] = np.interp(np.flatnonzero(nebular), clean, values[clean])
+        return scale, factor
 
 
 def _span(chunk: Chunk) -> slice:

@@ -1,0 +1,1 @@
+"""Telling the stars from a nebula whose structure is as fine as they are."""

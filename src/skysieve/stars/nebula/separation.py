@@ -1,0 +1,129 @@
+"""A nebula's light in a group of planes, from overlapping patches of the field."""
+
+from dataclasses import dataclass
+from itertools import pairwise, product
+
+import numpy as np
+
+from skysieve.core.arrays import Array
+from skysieve.core.threads import thread_map
+from skysieve.stars.model.band import Band
+from skysieve.stars.model.scene import Scene
+from skysieve.stars.model.star_list import CONSTRAINT
+from skysieve.stars.nebula.boxes import meeting, star_images
+from skysieve.stars.nebula.lines import Source, line_images
+from skysieve.stars.nebula.modes import Modes
+from skysieve.stars.nebula.patch import Patch, separate
+from skysieve.stars.nebula.sharing import find_lines, share
+from skysieve.stars.noise.variance import Workspace
+
+_INNER, _MARGIN = 8.0, 1.75
+"""In FWHM: the part of a patch that gives stars their fluxes, and the margin around it."""
+_LEAST_FWHM = 2.0
+_FEWEST_PIXELS = 30
+_BATCH = 64
+"""Patches whose light is held at once."""
+_LEAST_WIDTH = 500.0
+"""Angstrom: a low equivalent width for a nebula's brightest lines."""
+_NOTICED = 0.1
+"""Of one plane's noise."""
+
+
+@dataclass(frozen=True)
+class Gas:
+    """Of one plane."""
+
+    image: Array
+    """[y, x]: the light that is not the stars', less the continuum."""
+    variance: Array
+    """[star]: what it adds to the variance of each flux."""
+
+
+@dataclass(frozen=True)
+class Nebula:
+    """What a block of planes needs to know of it."""
+
+    lines: dict[int, Gas]
+    """By plane."""
+    continuum: Array | None
+    """[y, x]: a generous guess, which each plane scales. None if it is too faint to matter."""
+
+
+@dataclass(frozen=True)
+class _Strip:
+    """A patch along one axis."""
+
+    pixels: slice
+    owned: tuple[float, float]
+    blend: Array
+
+
+def separate_gas(source: Source, scene: Scene, planes: Array, room: Workspace) -> dict[int, Gas]:
+    """By plane."""
+    images, variance = line_images(source, planes, room)
+    wavelength, optics = source.reader.cube.wavelength[planes], scene.optics
+    brightness = np.nansum(images, axis=(1, 2), dtype=float)
+    middle = float(np.average(wavelength, weights=brightness**2 + 1e-30))
+    lines, fwhm = find_lines(wavelength, planes, brightness), optics.fwhm(middle)
+    views = [(optics.psf(at), scene.positions(at)) for at in (middle, 1.01 * middle)]
+    phase = 100 * (wavelength / middle - 1)
+    continuum = np.abs(scene.flux.T @ scene.blend(np.array([middle])))[:, 0]
+    tether = CONSTRAINT * np.maximum(continuum, 1e-3 * scene.reference.plane_noise)
+    leeway, (psf, xy) = np.where(scene.free, np.inf, tether), views[0]
+    kernel = psf.central(min(round(4 * max(fwhm, _LEAST_FWHM)), psf.grid.reach - 1)).astype(float)
+    flux, excess = np.zeros((2, len(xy), len(planes)))
+
+    def solve(strips: tuple[_Strip, ...]) -> Array:
+        rows, columns = (strip.pixels for strip in strips)
+        box = np.array([columns.start, columns.stop, rows.start, rows.stop])
+        light = np.zeros(images[:, rows, columns].shape, np.float32)
+        live = np.isfinite(images[:, rows, columns]).sum(axis=(1, 2)) >= _FEWEST_PIXELS
+        if not live.any():
+            return light
+        near = meeting(scene.boxes, box)
+        stars = np.array([star_images(each, places[near], box) for each, places in views])
+        stars[1] -= stars[0]
+        modes = Modes(light.shape[1:], kernel, fwhm)
+        cut = images[live, rows, columns], variance[live, rows, columns]
+        parts = separate(Patch(*cut, stars, phase[live], xy[near] - box[::2], leeway[near], modes))
+        low, high = np.transpose([strip.owned for strip in strips[::-1]])
+        own = np.all((xy[near] >= low) & (xy[near] < high), axis=1)
+        at = np.ix_(near[own], live)
+        flux[at], excess[at] = share(parts, own, lines[live], continuum[near[own]])
+        light[live] = parts.light * np.outer(*(strip.blend for strip in strips))
+        return light
+
+    patches = list(product(*(_strips(size, max(fwhm, _LEAST_FWHM)) for size in optics.shape)))
+    gas = np.zeros_like(images)
+    for start in range(0, len(patches), _BATCH):
+        some = patches[start : start + _BATCH]
+        for (rows, columns), light in zip(some, thread_map(solve, some), strict=True):
+            gas[:, rows.pixels, columns.pixels] += light
+
+    def less_stars(index: int) -> Gas:
+        at = wavelength[index]
+        gas[index] -= optics.psf(at).image(scene.positions(at), flux[:, index])
+        return Gas(gas[index], excess[:, index])
+
+    return dict(zip(planes.tolist(), thread_map(less_stars, range(len(planes))), strict=True))
+
+
+def guess_continuum(lines: dict[int, Gas], wavelength: Array, band: Band) -> Array | None:
+    """`Nebula.continuum`, from the planes of one group."""
+    step = np.gradient(wavelength)
+    total = np.sum([gas.image * step[plane] for plane, gas in lines.items()], axis=0)
+    guess = (total - total[band.live].mean()) / _LEAST_WIDTH
+    return guess if guess[band.live].std() > _NOTICED * band.plane_noise else None
+
+
+def _strips(size: int, fwhm: float) -> list[_Strip]:
+    margin = round(_MARGIN * fwhm)
+    count = max(1, round((size - 2 * margin) / (_INNER * fwhm)))
+    cuts = np.linspace(margin, size - margin, count + 1)
+    cuts[[0, -1]] = -np.inf, np.inf
+    strips = []
+    for low, high in pairwise(cuts):
+        pixels = np.arange(np.ceil(max(low - margin, 0)), min(high + margin, size), dtype=int)
+        rises = (np.clip((pixels - cut) / margin + 0.5, 0, 1) for cut in (low, high))
+        strips.append(_Strip(slice(pixels[0], pixels[-1] + 1), (low, high), np.subtract(*rises)))
+    return strips
