@@ -15,6 +15,7 @@ from skysieve.stars.inputs.catalog import named_rows, read_catalog
 from skysieve.stars.inputs.cube import Cube, open_cube
 from skysieve.stars.inputs.passband import read_passband
 from skysieve.stars.model.scene import Scene
+from skysieve.stars.nebula.glow import find_glow
 from skysieve.stars.noise.variance import Reader, measure_noise
 from skysieve.stars.outputs.cube_writer import CubeWriter
 from skysieve.stars.outputs.photometry import check_magnitudes
@@ -24,7 +25,7 @@ from skysieve.stars.outputs.star_table import make_star_table
 from skysieve.stars.outputs.verdict import judge
 from skysieve.stars.planes.batch import Batch, Refit
 from skysieve.stars.planes.blocks import Block, Chunk
-from skysieve.stars.planes.joint import Keeper, sample_planes, solve_planes
+from skysieve.stars.planes.joint import Keeper, Passes, sample_planes
 from skysieve.stars.settings import StarSettings
 
 
@@ -62,14 +63,16 @@ def extract(
         reader = measure_noise(cube)
     scene = fit_scene(reader, catalog, settings, journal)
     make_star_table(scene, catalog, settings)  # to refuse options that leave no star, early
-    with (
-        journal.stage("solve planes", cube.shape[0]) as advance,
-        _cubes(cubes_folder, cube) as keep,
-    ):
-        refit = _other_method(reader, scene, settings)
-        scene, solution = solve_planes(
-            reader, scene, settings, refit=refit, keep=keep, advance=advance
-        )
+    with _cubes(cubes_folder, cube) as keep:
+        with journal.stage("solve planes", cube.shape[0]) as advance:
+            passes = Passes(reader, settings, _other_method(reader, scene, settings), keep)
+            tally = passes.first(scene, advance)
+            glow = find_glow(tally.source(), scene, passes.room)
+        if glow:
+            scene = fit_scene(glow.removed_from(reader), catalog, settings, journal)
+            scene = glow.added_to(scene, cube.wavelength)
+        with journal.stage("separate lines"):
+            scene, solution = passes.finish(tally, scene, glow)
     with journal.stage("gather"):
         star_table = make_star_table(scene, catalog, settings)
         spectra = gather(cube, scene, solution, star_table)

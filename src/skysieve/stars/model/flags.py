@@ -16,6 +16,7 @@ class StarFlag(IntFlag):
     POOR_FIT = 128
     MAGNITUDE_MISMATCH = 256
     LINES_MOVE = 512
+    LINES_ONLY = 1024
 
 
 class PlaneFlag(IntFlag):
@@ -52,6 +53,7 @@ STAR_FLAGS = {
     StarFlag.POOR_FIT: "The residuals under it are well above the noise",
     StarFlag.MAGNITUDE_MISMATCH: "Its synthetic magnitude disagrees with the catalogue's",
     StarFlag.LINES_MOVE: "Its lines shift between the combined exposures, so nothing was rejected",
+    StarFlag.LINES_ONLY: "It was found by an emission line, and has little or no continuum",
 }
 
 PLANE_FLAGS = {

@@ -27,6 +27,18 @@ class Source:
     """[plane]: the variance on the scale of a star over the reader's; NaN for a blank plane."""
     spikes: dict[int, Array]
     """By plane: the flat indices of the pixels that were rejected."""
+    structure: Array
+    """[plane]: a measure of what the stars leave unexplained on their own scale."""
+
+    @property
+    def clean(self) -> Array:
+        """The planes that have data and no nebular line."""
+        return np.flatnonzero(~self.nebular & np.isfinite(self.noise))
+
+
+def runs(planes: Array) -> list[slice]:
+    """Where in `planes` they follow each other."""
+    return [run for (run,) in ndimage.find_objects(np.cumsum(np.diff(planes, prepend=-9) > 1))]
 
 
 def group_lines(wavelength: Array, nebular: Flags) -> list[Array]:
@@ -49,11 +61,11 @@ def line_images(source: Source, planes: Array, room: Workspace) -> tuple[Array, 
     Whatever the model of the stars misses in every plane is subtracted with the continuum.
     """
     images, variance = read_planes(source, planes, room)
-    clean = np.flatnonzero(~source.nebular & np.isfinite(source.noise))
-    for (run,) in ndimage.find_objects(np.cumsum(np.diff(planes, prepend=-9) > 1)):
+    clean = source.clean
+    for run in runs(planes):
         place = np.searchsorted(clean, planes[run.start])
         sides = [s for s in (clean[:place][-_SIDE:], clean[place:][:_SIDE]) if s.size]
-        means = np.array([_mean(*read_planes(source, side, room)) for side in sides])
+        means = np.array([mean_image(source, side, room) for side in sides])
         means = np.where(np.isnan(means), means[::-1], means)
         centres = [side.mean() for side in sides]
         shares = np.array(
@@ -80,8 +92,9 @@ def read_planes(source: Source, planes: Array, room: Workspace) -> tuple[Array, 
     return data, variance * source.noise[planes, None, None].astype(np.float32)
 
 
-def _mean(data: Array, variance: Array) -> Array:
+def mean_image(source: Source, planes: Array, room: Workspace) -> Array:
     """[y, x], NaN where there are no data. Each plane has one weight, which noise cannot bias."""
+    data, variance = read_planes(source, planes, room)
     live = np.isfinite(data)
     typical = [np.median(v[k][::7]) if k.any() else 1 for v, k in zip(variance, live, strict=True)]
     weights = live / np.array(typical, np.float32)[:, None, None]

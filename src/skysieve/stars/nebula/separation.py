@@ -7,7 +7,6 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.core.threads import thread_map
-from skysieve.stars.model.band import Band
 from skysieve.stars.model.scene import Scene
 from skysieve.stars.model.star_list import CONSTRAINT
 from skysieve.stars.nebula.boxes import meeting, star_images
@@ -23,10 +22,6 @@ _LEAST_FWHM = 2.0
 _FEWEST_PIXELS = 30
 _BATCH = 64
 """Patches whose light is held at once."""
-_LEAST_WIDTH = 500.0
-"""Angstrom: a low equivalent width for a nebula's brightest lines."""
-_NOTICED = 0.1
-"""Of one plane's noise."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +40,8 @@ class Nebula:
 
     lines: dict[int, Gas]
     """By plane."""
-    continuum: Array | None
-    """[y, x]: a generous guess, which each plane scales. None if it is too faint to matter."""
+    templates: Array
+    """[0 or 1, y, x]: the shape of its continuum and its weak lines, which each plane scales."""
 
 
 @dataclass(frozen=True)
@@ -106,14 +101,6 @@ def separate_gas(source: Source, scene: Scene, planes: Array, room: Workspace) -
         return Gas(gas[index], excess[:, index])
 
     return dict(zip(planes.tolist(), thread_map(less_stars, range(len(planes))), strict=True))
-
-
-def guess_continuum(lines: dict[int, Gas], wavelength: Array, band: Band) -> Array | None:
-    """`Nebula.continuum`, from the planes of one group."""
-    step = np.gradient(wavelength)
-    total = np.sum([gas.image * step[plane] for plane, gas in lines.items()], axis=0)
-    guess = (total - total[band.live].mean()) / _LEAST_WIDTH
-    return guess if guess[band.live].std() > _NOTICED * band.plane_noise else None
 
 
 def _strips(size: int, fwhm: float) -> list[_Strip]:

@@ -7,7 +7,7 @@ from skysieve.core.arrays import Array, Flags
 from skysieve.core.jit import kernel
 from skysieve.stars.solver.lanes import LANES, blank, load, multiply_add, spread, store
 
-THRESHOLD = 6.0
+_THRESHOLD = 6.0
 """Standard deviations. Noise reaches it in one of some twenty whole MUSE cubes."""
 LINE = np.array([0.55, 1, 0.55])
 """An unresolved line, which a spectrograph spreads over two planes or a little more."""
@@ -18,8 +18,9 @@ _REGION, _MOST_REGIONS = 8.0, 16
 _LEAST_EXCESS, _CHANCE = 1.5, 1e-9
 _AROUND, _CLEAN = 80, 0.25
 """A plane is compared with this quantile of so many on each side."""
-_RING, _ABOVE_RING = (1.5, 4.0), 2.5
-"""In FWHM: a peak must be so many times the scatter in this ring to be worth examining."""
+_AROUND_PEAK, _ABOVE_MEDIAN = 4.0, 3.0
+"""A peak is worth examining if, within so many FWHM, it is so many times the median size."""
+_SAMPLE = 499
 _MOST_PEAKS = 200
 """In one chunk."""
 
@@ -37,7 +38,7 @@ class Survey:
         self._samples = np.prod(shape) / (2 * np.pi * sigma**2)
         """Independent ones in a smoothed plane."""
         self._power = np.full((planes, counts.prod()), np.nan, np.float32)
-        self._ring = np.multiply(_RING, max(fwhm, 2) / self.step)
+        self._apart = max(fwhm, 2) / self.step
         self._peaks: dict[int, Array] = {}
 
     def add(self, planes: range, whitened: Array, variance: Array) -> None:
@@ -48,46 +49,42 @@ class Survey:
         _smooth(whitened, self._taps, self.step, rows, columns, line, smooth, sums)
         power = sums.reshape(-1, LANES) / np.where(variance > 0, variance, np.nan)
         self._power[planes] = power.T[: len(planes)] * len(power) / np.prod(self._cells)
-        self._peaks[planes.start] = self._find_peaks(smooth, variance > 0, planes.start)
+        self._peaks[planes.start] = self._find_peaks(smooth, variance, planes.start)
 
     def peaks(self) -> Array:
         """[peak, (x, y, plane)]: where there may be a source with a line."""
         return np.vstack([self._peaks[start] for start in sorted(self._peaks)])
 
-    def _find_peaks(self, smooth: Array, live: Flags, start: int) -> Array:
+    def _find_peaks(self, smooth: Array, variance: Array, start: int) -> Array:
+        """Filter for a line, less the mean of the chunk's planes, in which every star cancels."""
+        live = variance > 0
         along = ndimage.correlate1d(np.eye(LANES), LINE, mode="constant") * np.outer(live, live)
-        along -= np.outer(live / max(live.sum(), 1), along.sum(axis=0))
-        flat, along = smooth.reshape(-1, LANES), along.astype(np.float32)
-        sample = flat[:: 1 + len(flat) // 499]
-        sample = np.abs(sample[sample.any(axis=1)] @ along)
-        # A small sample can make the noise too low, but it is never below that of the whitening.
-        scatter = 1.4826 * np.median(sample, axis=0) if len(sample) else np.zeros(LANES)
-        scatter = np.maximum(scatter, np.median(scatter[live]) if live.any() else 0)
-        significance = (flat @ (along / np.maximum(scatter, 1e-3, dtype="f4"))).reshape(
-            smooth.shape
-        )
-        peaks: list[tuple[int, int, int]] = []
-        if significance.max() > THRESHOLD - 1:
-            high = np.flatnonzero(significance > THRESHOLD - 0.5)
-            high = high[np.argsort(-significance.reshape(-1)[high], kind="stable")]
-            taken = np.zeros(smooth.shape, bool)
-            for y, x, lane in zip(*np.unravel_index(high, smooth.shape), strict=True):
-                if not taken[y, x, lane] and len(peaks) < _MOST_PEAKS:
-                    taken[_near((y, x, lane), (round(self._ring[0]),) * 2 + (3,))] = True
-                    if self._stands_out(significance[..., lane], y, x):
-                        peaks.append((x * self.step, y * self.step, start + lane))
+        along -= np.outer(live / (live.sum() or 1), along.sum(axis=0))
+        flat = smooth.reshape(-1, LANES)
+        white = np.sqrt(variance @ along**2) + 1e-9
+        sample = np.abs(flat[:: 1 + len(flat) // _SAMPLE] @ (along / white))
+        sample = sample[sample.any(axis=1)][:, live]
+        # Resampling raises the noise on this scale, and fitted stars hide it where they stand.
+        excess = max(1.0, np.median(np.quantile(sample, 0.9, axis=0)) / 1.645) if sample.size else 1
+        significance = (flat @ (along / white / excess).astype(np.float32)).reshape(smooth.shape)
+        high = np.flatnonzero(significance > _THRESHOLD)
+        high = high[np.argsort(-significance.reshape(-1)[high], kind="stable")]
+        taken, peaks = np.zeros(smooth.shape, bool), list[tuple[int, int, int]]()
+        for y, x, lane in zip(*np.unravel_index(high, smooth.shape), strict=True):
+            if taken[y, x, lane] or len(peaks) == _MOST_PEAKS:
+                continue
+            taken[_near((y, x, lane), (round(self._apart),) * 2 + (3,))] = True
+            around = significance[..., lane][
+                _near((y, x), (round(_AROUND_PEAK * self._apart),) * 2)
+            ]
+            summit = significance[_near((y, x, lane), (1, 1, 1))].max()
+            if significance[y, x, lane] >= max(summit, _ABOVE_MEDIAN * np.median(np.abs(around))):
+                peaks.append((x * self.step, y * self.step, start + lane))
         return np.array(peaks, int).reshape(-1, 3)
 
-    def _stands_out(self, image: Array, y: int, x: int) -> bool:
-        window = _near((y, x), (round(self._ring[1]),) * 2)
-        around = image[window]
-        rows, columns = np.indices(around.shape)
-        ring = np.hypot(rows + window[0].start - y, columns + window[1].start - x) > self._ring[0]
-        return bool(image[y, x] ** 2 * ring.sum() > _ABOVE_RING**2 * np.sum(around[ring] ** 2))
-
-    def strength(self, planes: Array) -> float:
-        """How much structure these planes have, to compare with others."""
-        return float(self._power[planes].sum())
+    def structure(self) -> Array:
+        """[plane]: the variance of the smoothed residual, which is 1 for white noise."""
+        return np.asarray(self._power.mean(axis=1))
 
     def nebular(self) -> Flags:
         """[plane]: those with far more structure than their neighbours, anywhere in the field."""

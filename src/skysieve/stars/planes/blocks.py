@@ -76,6 +76,7 @@ class Block:
     ) -> None:
         self.reader, self.scene, self.planes, self._room = reader, scene, planes, room
         self.nebula = nebula
+        self._of_gas = nebula.templates if nebula else scene.templates[0, :0]
         parts = [planes[start : start + LANES] for start in range(0, len(planes), LANES)]
         self.chunks, self._parts, self._lock = len(parts), iter(parts), Lock()
         self._wavelength = reader.cube.wavelength
@@ -129,26 +130,12 @@ class Block:
         merged = stars[stars.role == Role.MERGED]
         return optics.psf(self.middle).image(optics.positions(merged.xy, self.middle), merged.flux)
 
-    def _smooth(self, blend: Array) -> Array:
-        """[wavelength, y, x]: the bands' background, for `Scene.blend` of the wavelengths."""
-        scene = self.scene
-        light = np.tensordot(blend.T, scene.baseline - scene.templates.sum(axis=1), 1)
-        return np.asarray(light - np.multiply.outer(scene.scales @ blend, self._merged))
-
-    @cached_property
-    def _of_gas(self) -> Array:
-        """[template, y, x]. A nebula's continuum is like its brightest line, and takes the place of
-        the bands' blurred copy of it."""
-        if self.nebula is None or self.nebula.continuum is None:
-            return np.empty((0, *self.scene.optics.shape), np.float32)
-        smooth = self._smooth(self.scene.blend(np.array([self.middle])))[0]
-        return np.array([self.nebula.continuum, smooth - smooth.mean()], np.float32)
-
     def background(self, chunk: Chunk) -> Array:
         """[plane, y, x]: the part of a chunk's model that is not stars, resolved or unresolved."""
         scene, problem = self.scene, chunk.problem
         blend = scene.blend(self._wavelength[chunk.planes])
-        light = self._smooth(blend)
+        light = np.tensordot(blend.T, scene.baseline - scene.templates.sum(axis=1), 1)
+        light -= np.multiply.outer(scene.scales @ blend, self._merged)
         surface, count = problem.background.surface, len(self._of_gas)
         for image, own in zip(light, problem.coefficients.T, strict=False):
             image += surface.image(own) + np.tensordot(own[len(own) - count :], self._of_gas, 1)

@@ -8,8 +8,9 @@ import numpy as np
 from skysieve.core.threads import thread_count, thread_map, use_threads
 from skysieve.stars.model.scene import Scene, Solution
 from skysieve.stars.nebula.emitters import add_emitters
-from skysieve.stars.nebula.lines import group_lines
-from skysieve.stars.nebula.separation import Nebula, guess_continuum, separate_gas
+from skysieve.stars.nebula.glow import Glow
+from skysieve.stars.nebula.lines import Source, group_lines
+from skysieve.stars.nebula.separation import Gas, Nebula, separate_gas
 from skysieve.stars.noise.variance import Reader, Workspace
 from skysieve.stars.planes.batch import Batch, Refit
 from skysieve.stars.planes.blocks import Block, Chunk
@@ -23,89 +24,93 @@ type Keeper = Callable[[Block, range, Chunk | None], None]
 
 _MOST_THREADS = 10
 """A tenth of the work holds the GIL, so more would cost their images' memory and gain nothing."""
+_MOST_SEARCHES = 2
+"""A bright source with lines hides fainter ones, until it is in the scene."""
 
 
-def solve_planes(
-    reader: Reader,
-    scene: Scene,
-    settings: StarSettings,
-    *,
-    refit: Callable[[Batch], Refit] | None = None,
-    keep: Keeper | None = None,
-    advance: Callable[[int], None] = lambda planes: None,
-) -> tuple[Scene, Solution]:
-    """Stream the cube through the solver, and again where that shows more than the scene holds.
+class Passes:
+    """Streams the cube through the solver, and again where that shows more than the scene holds.
 
-    The scene comes back with any sources that have only lines. `refit` replaces the free stars'
-    fluxes by another method's, and `keep` is shown every chunk, or None for blank planes, each time
-    that it is solved. Both are called from threads, in any order.
+    `refit` replaces the free stars' fluxes by another method's, and `keep` is shown every chunk, or
+    None for blank planes, each time that it is solved. Both are called from threads, in any order.
     """
-    room, parts = Workspace(scene.optics.shape), split_planes(reader.cube.wavelength)
 
-    def solve(tally: Tally, block: Block) -> int:
-        planes, chunk = block.solve_next()
-        if chunk:
-            _tally(tally, block, chunk, settings, refit)
-        if keep:
-            keep(block, planes, chunk)
-        return len(planes)
+    def __init__(
+        self,
+        reader: Reader,
+        settings: StarSettings,
+        refit: Callable[[Batch], Refit] | None = None,
+        keep: Keeper | None = None,
+    ) -> None:
+        self._reader, self._settings, self._refit, self._keep = reader, settings, refit, keep
+        self.room = Workspace(reader.cube.shape[1:])
+        self._parts = split_planes(reader.cube.wavelength)
 
-    def solve_all(scene: Scene, advance: Callable[[int], None]) -> Tally:
-        tally, blocks = Tally(reader, scene), (Block(reader, scene, part, room) for part in parts)
-        thread_map(lambda block: advance(solve(tally, block)), in_turns(blocks, thread_count()))
+    def first(self, scene: Scene, advance: Callable[[int], None] = lambda planes: None) -> Tally:
+        """Every plane, as if it held only this scene."""
+        tally = Tally(self._reader, scene)
+        blocks = (Block(self._reader, scene, part, self.room) for part in self._parts)
+        with use_threads(min(thread_count(), _MOST_THREADS)):
+            thread_map(lambda b: advance(self._solve(tally, b)), in_turns(blocks, thread_count()))
         return tally
 
-    with use_threads(min(thread_count(), _MOST_THREADS)):
-        tally = solve_all(scene, advance)
-        if settings.find_missing:
-            listed, scene = scene, add_emitters(tally.source(), scene, tally.survey.peaks(), room)
-            if scene is not listed:
-                tally = solve_all(scene, lambda planes: None)
-        for block in _with_nebula(tally, scene, parts, room):
-            tally.forget(block.planes)
-            thread_map(partial(solve, tally), [block] * block.chunks)
-    return scene, tally.solution()
+    def finish(
+        self, tally: Tally, scene: Scene, glow: Glow | None = None
+    ) -> tuple[Scene, Solution]:
+        """Add the sources that have only lines to the scene, and separate a nebula from the stars.
 
+        With a `glow`, the scene need not be that of the first pass.
+        """
+        source = tally.source()
+        for _ in range(_MOST_SEARCHES * self._settings.find_missing):
+            known, scene = scene, add_emitters(source, scene, tally.survey.peaks(), self.room)
+            if scene is known:
+                break
+            tally = self.first(scene)
+            source = tally.source()
+        if glow:
+            tally = Tally(self._reader, scene)
+        with use_threads(min(thread_count(), _MOST_THREADS)):
+            for block in self._with_nebula(source, scene, glow):
+                tally.forget(block.planes)
+                thread_map(partial(self._solve, tally), [block] * block.chunks)
+        return scene, tally.solution()
 
-def _tally(
-    tally: Tally,
-    block: Block,
-    chunk: Chunk,
-    settings: StarSettings,
-    refit: Callable[[Batch], Refit] | None,
-) -> None:
-    tally.add_errors(block, chunk)
-    optimal = np.maximum(chunk.flux, 0) if refit or settings.nonnegative else chunk.flux.copy()
-    if refit:
-        batch = _batch(block, chunk)
-        tally.adopt(chunk, batch, refit(batch))
-    elif not settings.weighted:
-        chunk.solve_unweighted()
-    if settings.nonnegative and not refit:
-        chunk.solve_nonnegative()
-    if refit or not settings.weighted:
-        tally.add_scatter(chunk, chunk.flux - optimal)
-    tally.add_fluxes(chunk)
+    def _with_nebula(self, source: Source, scene: Scene, glow: Glow | None) -> Iterator[Block]:
+        """The blocks that a nebula matters to. The gas of only one is held at a time."""
+        groups = group_lines(self._reader.cube.wavelength, source.nebular)
+        templates = glow.image[None] if glow else scene.templates[0, :0]
+        lines: dict[int, Gas] = {}
+        for part in self._parts:
+            lines = {plane: gas for plane, gas in lines.items() if plane >= part.start}
+            for planes in groups:
+                if planes[0] in part:
+                    lines |= separate_gas(source, scene, planes, self.room)
+            if glow or source.nebular[part].any():
+                yield Block(self._reader, scene, part, self.room, Nebula(lines, templates))
 
-
-def _with_nebula(
-    tally: Tally, scene: Scene, parts: list[range], room: Workspace
-) -> Iterator[Block]:
-    """The blocks that a nebula matters to. The gas of only a few is held at a time."""
-    source = tally.source()
-    wavelength = source.reader.cube.wavelength
-    groups = sorted(group_lines(wavelength, source.nebular), key=tally.survey.strength)
-    if not groups:
-        return
-    lines = separate_gas(source, scene, groups.pop(), room)
-    continuum = guess_continuum(lines, wavelength, scene.reference)
-    for part in parts:
-        lines = {plane: gas for plane, gas in lines.items() if plane >= part.start}
-        for planes in groups:
-            if planes[0] in part:
-                lines |= separate_gas(source, scene, planes, room)
-        if continuum is not None or source.nebular[part].any():
-            yield Block(source.reader, scene, part, room, Nebula(lines, continuum))
+    def _solve(self, tally: Tally, block: Block) -> int:
+        """The block's next planes. Returns how many."""
+        settings, refit = self._settings, self._refit
+        planes, chunk = block.solve_next()
+        if chunk:
+            tally.add_errors(block, chunk)
+            optimal = (
+                np.maximum(chunk.flux, 0) if refit or settings.nonnegative else chunk.flux.copy()
+            )
+            if refit:
+                batch = _batch(block, chunk)
+                tally.adopt(chunk, batch, refit(batch))
+            elif not settings.weighted:
+                chunk.solve_unweighted()
+            if settings.nonnegative and not refit:
+                chunk.solve_nonnegative()
+            if refit or not settings.weighted:
+                tally.add_scatter(chunk, chunk.flux - optimal)
+            tally.add_fluxes(chunk)
+        if self._keep:
+            self._keep(block, planes, chunk)
+        return len(planes)
 
 
 def sample_planes(reader: Reader, scene: Scene, planes: Sequence[int]) -> list[Batch]:

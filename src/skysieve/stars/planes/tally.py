@@ -37,7 +37,7 @@ class Tally:
 
     def __init__(self, reader: Reader, scene: Scene) -> None:
         self._reader, wavelength = reader, reader.cube.wavelength
-        self._scene, self._lock, planes = scene, Lock(), len(wavelength)
+        self.scene, self._lock, planes = scene, Lock(), len(wavelength)
         parameters = scene.optics.at(wavelength)
         self._fwhm, self._beta = np.exp(parameters[:, par.WIDTH]), 1 / parameters[:, par.WING]
         shape = len(scene.boxes), planes
@@ -57,15 +57,16 @@ class Tally:
     def source(self) -> Source:
         """What the nebula's separation needs to know of the planes."""
         nebular = self.survey.nebular()
-        return Source(self._reader, nebular, np.multiply(*self._noise(nebular)), dict(self._spikes))
+        noise, structure = np.multiply(*self._noise(nebular)), self.survey.structure()
+        return Source(self._reader, nebular, noise, dict(self._spikes), structure)
 
     def forget(self, block: range) -> None:
-        del self._sums[block]
+        self._sums.pop(block, None)
 
     def adopt(self, chunk: Chunk, batch: Batch, refit: Refit) -> None:
         """Put another method's solution in the chunk."""
         lanes = batch.planes - chunk.planes.start
-        chunk.flux[np.ix_(self._scene.free, lanes)] = refit.flux.T
+        chunk.flux[np.ix_(self.scene.free, lanes)] = refit.flux.T
         residual = np.moveaxis(batch.starlight - refit.light, 0, 2)
         used = chunk.weights[..., lanes] > 0
         chunk.residual[..., lanes] = np.where(used, residual, chunk.residual[..., lanes])
@@ -89,7 +90,7 @@ class Tally:
         self._outliers[at] = np.bincount(lanes, minlength=LANES)[:count]
         self._dq[:, at] = _flags(block, chunk, voxels[:count] + self._outliers[at])[:, :count]
         self._error[:, at] = np.sqrt(problem.variance()[:, :count])
-        distance = abs(block.middle - self._scene.reference.wavelength)
+        distance = abs(block.middle - self.scene.reference.wavelength)
         with self._lock:
             self._sums[block.planes] = self._sums.get(block.planes, np.zeros(1)) + sums
             if (distance, at.start) < self._central[:2]:
