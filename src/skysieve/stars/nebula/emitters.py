@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from skysieve.core.arrays import Array
+from skysieve.core.arrays import Array, Flags
 from skysieve.stars.model.scene import Scene
 from skysieve.stars.model.star_list import StarList
 from skysieve.stars.nebula.boxes import meeting, star_images
 from skysieve.stars.nebula.lines import Source, read_planes
-from skysieve.stars.nebula.survey import LINE, SIGMA_PER_FWHM
+from skysieve.stars.nebula.peaks import LINE
+from skysieve.stars.nebula.survey import SIGMA_PER_FWHM
 from skysieve.stars.noise.variance import Workspace
 from skysieve.stars.solver.lanes import LANES
 from skysieve.stars.solver.stamps import boxes_around
@@ -21,29 +22,26 @@ _SIDE, _GAP = 16, 4
 """The continuum is that of the planes which are between these many from the line."""
 _WIDTH_TOLERANCE = 0.1
 """Of a star's width, beyond three of its errors."""
-_CONFIRMED = 5.0
-"""Its flux over its error, with its neighbours free and the scatter that is seen around it."""
+_CONFIRMED, _ON_GAS = 5.0, 12.0
+"""Significances. A nebula's knots stand out much further than Gaussian noise does."""
+_CHANCE_SCATTER = 1.2
+"""A box is so small that noise alone may scatter by this much more than it should."""
+_SIMULATIONS = 6
 _STEPS = 3
 
 
 def add_emitters(source: Source, scene: Scene, peaks: Array, room: Workspace) -> Scene:
-    """The scene with a free star for each of `peaks` [peak, (x, y, plane)] that is a point source.
+    """The scene with a free star for each of `peaks` (`PEAK`) that is a point source.
 
     If there is none, it is `scene` itself.
     """
-    live, wavelength = np.flatnonzero(np.isfinite(source.noise)), source.reader.cube.wavelength
-    chunks, found = peaks[:, 2] // LANES, []
-    for chunk in np.unique(chunks):
-        some = peaks[chunks == chunk]
-        planes = live[(live >= some[:, 2].min() - _SIDE) & (live <= some[:, 2].max() + _SIDE)]
-        cube = read_planes(source, planes, room)
-        for index, plane in enumerate(some[:, 2]):
-            rivals = (np.abs(peaks[:, 2] - plane) < _GAP) & (peaks != some[index]).any(axis=1)
-            places = np.vstack([some[index], peaks[rivals]])[:, :2].astype(float)
-            seen = _examine(scene, wavelength[plane], places, planes - plane, *cube)
-            found += [] if seen is None else [seen]
+    wavelength = source.reader.cube.wavelength
+    found = _confirm(source, scene, peaks, peaks["strong"], room)
+    # Where one source has a line others may, and those few planes hold far fewer chance peaks.
+    alike = np.abs(np.subtract.outer(peaks["plane"], peaks["plane"][list(found)])) < _GAP
+    found |= _confirm(source, scene, peaks, alike.any(axis=1) & ~peaks["strong"], room)
     kept = np.empty((0, 3))
-    for seen in sorted(found, key=lambda each: -each[2]):
+    for seen in sorted(found.values(), key=lambda each: -each[2]):
         if np.all(np.hypot(*(kept - seen)[:, :2].T) > _APART * scene.optics.fwhm(wavelength[0])):
             kept = np.vstack([kept, seen])
     if not len(kept):
@@ -57,13 +55,33 @@ def add_emitters(source: Source, scene: Scene, peaks: Array, room: Workspace) ->
     )
 
 
+def _confirm(
+    source: Source, scene: Scene, peaks: Array, chosen: Flags, room: Workspace
+) -> dict[int, Array]:
+    """By index, x and y in the star list and the flux of the `chosen` peaks that are sources."""
+    live, found = np.flatnonzero(np.isfinite(source.noise)), {}
+    chunks = peaks["plane"] // LANES
+    for chunk in np.unique(chunks[chosen]):
+        planes = live[np.abs(live - (chunk + 0.5) * LANES) <= LANES // 2 + _SIDE]
+        cube = read_planes(source, planes, room)
+        for index in np.flatnonzero(chosen & (chunks == chunk)).tolist():
+            peak = peaks[index]
+            rivals = (np.abs(peaks["plane"] - peak["plane"]) < _GAP) & (peaks != peak)
+            places = np.vstack([peak["xy"], peaks["xy"][rivals]])
+            wavelength = source.reader.cube.wavelength[peak["plane"]]
+            seen = _examine(scene, wavelength, places, planes - peak["plane"], *cube)
+            if seen[3] > (_ON_GAS if peak["on_gas"] else _CONFIRMED):
+                found[index] = seen[:3]
+    return found
+
+
 def _examine(
     scene: Scene, wavelength: float, peaks: Array, offsets: Array, data: Array, variance: Array
-) -> Array | None:
-    """The first of `peaks` [peak, 2], as its place in the star list and its flux, or None.
+) -> Array:
+    """For the first of `peaks` [peak, 2]: x and y in the star list, its flux and its significance.
 
-    It must be as narrow as a star, and stand out from whatever its line's image holds besides stars
-    and the other peaks. A nebula's knot fails one test or the other.
+    That is against whatever its line's image holds besides stars and the other peaks, and is zero
+    unless the peak is as narrow as a star. A nebula's knot fails one test or the other.
     """
     optics = scene.optics
     psf, fwhm, stars = optics.psf(wavelength), optics.fwhm(wavelength), scene.positions(wavelength)
@@ -88,20 +106,19 @@ def _examine(
         narrow = best - inverse[0] * best[0] / inverse[0, 0]
         flux, *moments = narrow[1 : 1 + 3 * len(xy)].reshape(3, -1)
         if flux[0] <= 0:
-            return None
+            return np.zeros(4)
         xy = xy - np.clip(moments / np.maximum(flux, 1e-30), -fwhm / 3, fwhm / 3).T
     sigma = SIGMA_PER_FWHM * fwhm
-    residual = image * root - (best @ columns).reshape(image.shape)
-    smooth = ndimage.gaussian_filter(residual, sigma, mode="constant") * 2 * np.sqrt(np.pi) * sigma
-    # The columns have taken their share of the structure on this scale with them.
-    left = max(0.25, 1 - len(columns) * 2 * np.pi * sigma**2 / image.size)
-    scatter = max(1, np.sqrt(np.mean(smooth[root > 0] ** 2) / left))
+    noise = np.random.default_rng(0).standard_normal((_SIMULATIONS, *image.shape)) * (root > 0)
+    misses = np.vstack([(image * root)[None], noise]).reshape(-1, image.size)
+    misses -= misses @ columns.T @ inverse @ columns
+    smooth = ndimage.gaussian_filter(misses.reshape(-1, *image.shape), (0, sigma, sigma))
+    scatter = max(1, np.sqrt(np.mean(smooth[0] ** 2) / np.mean(smooth[1:] ** 2)) / _CHANCE_SCATTER)
     error = np.sqrt(inverse[1, 1] - inverse[0, 1] ** 2 / inverse[0, 0])
     widening = (abs(best[0]) - 3 * np.sqrt(inverse[0, 0])) / flux[0] / sigma**2
     crowded = np.any(np.hypot(*(stars[scene.free] - xy[0]).T) < _APART * fwhm)
-    if flux[0] < _CONFIRMED * scatter * error or widening > _WIDTH_TOLERANCE or crowded:
-        return None
-    return np.append(optics.origins(xy[:1], wavelength)[0], flux[0])
+    significance = 0 if widening > _WIDTH_TOLERANCE or crowded else flux[0] / error / scatter
+    return np.append(optics.origins(xy[:1], wavelength)[0], [flux[0], significance])
 
 
 def _line_image(data: Array, variance: Array, offsets: Array) -> tuple[Array, Array]:

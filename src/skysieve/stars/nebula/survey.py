@@ -5,12 +5,9 @@ from scipy import ndimage, special
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.core.jit import kernel
+from skysieve.stars.nebula.peaks import Search
 from skysieve.stars.solver.lanes import LANES, blank, load, multiply_add, spread, store
 
-_THRESHOLD = 6.0
-"""Standard deviations. Noise reaches it in one of some twenty whole MUSE cubes."""
-LINE = np.array([0.55, 1, 0.55])
-"""An unresolved line, which a spectrograph spreads over two planes or a little more."""
 SIGMA_PER_FWHM = 0.48
 """Of the Gaussian that best matches a Moffat profile."""
 _REGION, _MOST_REGIONS = 8.0, 16
@@ -18,69 +15,32 @@ _REGION, _MOST_REGIONS = 8.0, 16
 _LEAST_EXCESS, _CHANCE = 1.5, 1e-9
 _AROUND, _CLEAN = 80, 0.25
 """A plane is compared with this quantile of so many on each side."""
-_AROUND_PEAK, _ABOVE_MEDIAN = 4.0, 3.0
-"""A peak is worth examining if, within so many FWHM, it is so many times the median size."""
-_SAMPLE = 499
-_MOST_PEAKS = 200
-"""In one chunk."""
 
 
 class Survey:
     """Each chunk writes its own planes."""
 
     def __init__(self, shape: tuple[int, ...], fwhm: float, planes: int) -> None:
-        self.step, sigma = max(1, int(fwhm / 2 + 0.25)), SIGMA_PER_FWHM * max(fwhm, 1.5)
+        self._step, sigma = max(1, int(fwhm / 2 + 0.25)), SIGMA_PER_FWHM * max(fwhm, 1.5)
         taps = np.exp(-0.5 * (np.arange(-round(2 * sigma), round(2 * sigma) + 1) / sigma) ** 2)
         self._taps = (taps / np.linalg.norm(taps)).astype(np.float32)
-        self._cells = [-(-size // self.step) for size in shape]
+        self._cells = [-(-size // self._step) for size in shape]
         counts = np.clip(np.round(np.divide(shape, _REGION * fwhm)), 1, _MOST_REGIONS).astype(int)
         self._regions = [np.arange(n) * k // n for n, k in zip(self._cells, counts, strict=True)]
         self._samples = np.prod(shape) / (2 * np.pi * sigma**2)
         """Independent ones in a smoothed plane."""
         self._power = np.full((planes, counts.prod()), np.nan, np.float32)
-        self._apart = max(fwhm, 2) / self.step
-        self._peaks: dict[int, Array] = {}
+        self.search = Search(self._cells, self._step, fwhm)
 
     def add(self, planes: range, whitened: Array, variance: Array) -> None:
         """`whitened` [y, x, lane] is the residual over its noise, and has `variance` [lane]."""
         rows, columns = self._regions
         smooth, sums = blank(*self._cells), blank(rows[-1] + 1, columns[-1] + 1)
         line = blank(whitened.shape[1])
-        _smooth(whitened, self._taps, self.step, rows, columns, line, smooth, sums)
+        _smooth(whitened, self._taps, self._step, rows, columns, line, smooth, sums)
         power = sums.reshape(-1, LANES) / np.where(variance > 0, variance, np.nan)
         self._power[planes] = power.T[: len(planes)] * len(power) / np.prod(self._cells)
-        self._peaks[planes.start] = self._find_peaks(smooth, variance, planes.start)
-
-    def peaks(self) -> Array:
-        """[peak, (x, y, plane)]: where there may be a source with a line."""
-        return np.vstack([self._peaks[start] for start in sorted(self._peaks)])
-
-    def _find_peaks(self, smooth: Array, variance: Array, start: int) -> Array:
-        """Filter for a line, less the mean of the chunk's planes, in which every star cancels."""
-        live = variance > 0
-        along = ndimage.correlate1d(np.eye(LANES), LINE, mode="constant") * np.outer(live, live)
-        along -= np.outer(live / (live.sum() or 1), along.sum(axis=0))
-        flat = smooth.reshape(-1, LANES)
-        white = np.sqrt(variance @ along**2) + 1e-9
-        sample = np.abs(flat[:: 1 + len(flat) // _SAMPLE] @ (along / white))
-        sample = sample[sample.any(axis=1)][:, live]
-        # Resampling raises the noise on this scale, and fitted stars hide it where they stand.
-        excess = max(1.0, np.median(np.quantile(sample, 0.9, axis=0)) / 1.645) if sample.size else 1
-        significance = (flat @ (along / white / excess).astype(np.float32)).reshape(smooth.shape)
-        high = np.flatnonzero(significance > _THRESHOLD)
-        high = high[np.argsort(-significance.reshape(-1)[high], kind="stable")]
-        taken, peaks = np.zeros(smooth.shape, bool), list[tuple[int, int, int]]()
-        for y, x, lane in zip(*np.unravel_index(high, smooth.shape), strict=True):
-            if taken[y, x, lane] or len(peaks) == _MOST_PEAKS:
-                continue
-            taken[_near((y, x, lane), (round(self._apart),) * 2 + (3,))] = True
-            around = significance[..., lane][
-                _near((y, x), (round(_AROUND_PEAK * self._apart),) * 2)
-            ]
-            summit = significance[_near((y, x, lane), (1, 1, 1))].max()
-            if significance[y, x, lane] >= max(summit, _ABOVE_MEDIAN * np.median(np.abs(around))):
-                peaks.append((x * self.step, y * self.step, start + lane))
-        return np.array(peaks, int).reshape(-1, 3)
+        self.search.add(planes.start, smooth, variance)
 
     def structure(self) -> Array:
         """[plane]: the variance of the smoothed residual, which is 1 for white noise."""
@@ -101,10 +61,6 @@ class Survey:
                 usual = np.maximum(usual, np.median(usual))
                 found[live[start:stop]] |= np.any(power[start:stop] > limit * usual, axis=1)
         return np.asarray(ndimage.binary_dilation(found) & np.isfinite(self._power[:, 0]))
-
-
-def _near(centre: tuple[int, ...], reach: tuple[int, ...]) -> tuple[slice, ...]:
-    return tuple(slice(max(at - n, 0), at + n + 1) for at, n in zip(centre, reach, strict=True))
 
 
 @kernel

@@ -63,7 +63,10 @@ class Passes:
         """
         source = tally.source()
         for _ in range(_MOST_SEARCHES * self._settings.find_missing):
-            known, scene = scene, add_emitters(source, scene, tally.survey.peaks(), self.room)
+            known, scene = (
+                scene,
+                add_emitters(source, scene, tally.survey.search.peaks(), self.room),
+            )
             if scene is known:
                 break
             tally = self.first(scene)
