@@ -14,8 +14,8 @@ HALVES = {
     "maps": "settings < pixels, model < data, power, identifiability, densities < inputs, fitting"
     " < lagged, filtering < varying, moments < analysis < outputs < apply, simulate"
     " < pipeline < experiment",
-    "stars": "settings < inputs, solver < psf, simulate < noise, model, alignment < nebula < fit, planes"
-    " < chapter, outputs < pipeline, combine < experiment",
+    "stars": "settings < inputs, solver < psf, simulate < noise, model, alignment < nebula"
+    " < fit, planes < chapter, outputs < pipeline, combine < experiment",
 }
 """A name may import only those in the groups to its left."""
 PACKAGE = Path(skysieve.__file__).parent

@@ -90,11 +90,11 @@ def test_a_cube_without_variances():
     assert_honest(field, run(cube_of(field, voxels_of(field)[0], None), field.catalog))
 
 
-def test_the_background_follows_a_nebula_unless_told_not_to():
+def test_a_nebula_is_followed_however_far_apart_the_knots():
     field = field_with(nebula=60.0)
     line = np.argmax(field.nebula[0])
     assert rms(pulls(field, extracted(nebula=60.0))[:, line]) < 1.4
-    assert rms(pulls(field, run(field.cube, field.catalog, background_spacing=60))[:, line]) > 2
+    assert rms(pulls(field, run(field.cube, field.catalog, background_spacing=60))[:, line]) < 1.4
 
 
 @pytest.mark.parametrize(

@@ -170,5 +170,5 @@ def test_extractions_are_combined_and_exported(clean, tmp_path):
     assert np.median(combined.stars["snr"]) > 1.05 * np.median(clean.stars["snr"])
     combined.export(tmp_path / "each")
     files = list(tmp_path.glob("*/*.fits"))
-    assert len(files) == 3 + len(combined.stars)
+    assert len(files) == 4 + len(combined.stars)
     assert_conforms(*files)

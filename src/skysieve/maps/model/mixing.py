@@ -140,7 +140,9 @@ class SkyModel:
         """[channel, component]: the relative change of the mixing matrix with each band's shift."""
         above, below = (self.calibrated(0, way * DIFFERENCE_STEP).mixing(theta) for way in (1, -1))
         total = DIFFERENCE_STEP * (above + below)
-        return np.asarray(np.divide(above - below, total, out=np.zeros_like(total), where=total != 0))
+        return np.asarray(
+            np.divide(above - below, total, out=np.zeros_like(total), where=total != 0)
+        )
 
     @cached_property
     def _calibration(self) -> Array:
