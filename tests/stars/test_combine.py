@@ -12,6 +12,7 @@ from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal
 from skysieve.stars.combine.exposures import combine_spectra
 from skysieve.stars.combine.frames import barycentric_velocity
+from skysieve.stars.combine.stack import transparency
 from skysieve.stars.model.flags import PlaneFlag, StarFlag
 from skysieve.stars.outputs.result import read_spectra
 from skysieve.stars.simulate.population import LIGHT_SPEED
@@ -164,3 +165,32 @@ def test_refusals():
             combine_spectra([exposure(1), other])
     with pytest.raises(InputError, match="fewer than two"):
         combine_spectra([exposure(1)])
+
+
+def test_no_exposure_counts_twice():
+    again = exposure(1)
+    again.flux += 0.3 * again.error * np.random.default_rng(5).standard_normal(again.flux.shape)
+    again.flux *= 1.1
+    again.error *= 1.2
+    with pytest.raises(InputError, match="same exposure"):
+        combine_spectra([exposure(1), exposure(2), again])
+    with pytest.raises(InputError, match="count twice"):
+        combine_spectra([combine_spectra([exposure(1), exposure(2)]), exposure(2)])
+
+
+def test_the_scale_error_covers_the_luck_of_the_clearest_exposure():
+    rng, errors, pulls = np.random.default_rng(0), np.array([0.03] * 5 + [0.3]), []
+    for _ in range(100):
+        level = np.exp(rng.normal(0, errors))[:, None, None] * np.ones((6, 3, 1))
+        clear, error = transparency(level, 1e-6 * level, errors[:, None])
+        pulls.append(np.log(level[0, 0, 0] / clear[0, 0]) / error[0])
+    assert np.sqrt(np.mean(np.square(pulls))) == pytest.approx(1, abs=0.2)
+
+
+def test_shared_errors_are_carried():
+    parts = [exposure(1, 0.5 * truth()), exposure(2)]
+    for part, error in zip(parts, (0.01, 0.02), strict=True):
+        part.scale_error, part.stars["continuum_error"] = np.full(len(GRID), error), 0.03
+    combined = combine_spectra(parts)
+    assert_allclose(combined.scale_error, 0.02, 1e-6)
+    assert_allclose(combined.stars["continuum_error"], 0.03)

@@ -7,13 +7,15 @@ from specutils import Spectrum
 from star_samples import GRIDS, assert_conforms, sample_spectra
 
 from skysieve.core.errors import InputError
+from skysieve.stars.model.flags import StarFlag
+from skysieve.stars.outputs.convert import to_nddata, to_spectrum, to_table
 from skysieve.stars.outputs.export import export_spectra
 
 
 def test_pampelmuse_style(tmp_path):
     spectra = sample_spectra()
     index = export_spectra(spectra, tmp_path)
-    assert index["file"][0] == "ngc6397id000000003jd2456865p5826f000.fits"
+    assert index["file"][0] == "ngc6397id000000003jd2456865p5826f008.fits"
     for row, name in enumerate(Table.read(tmp_path / "index.ecsv")["file"]):
         with fits.open(tmp_path / name) as hdus:
             header = hdus[0].header
@@ -80,3 +82,39 @@ def test_choosing_stars(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             export_spectra(sample_spectra(GRIDS["log"]), tmp_path, **options)
+
+
+def test_pampelmuse_flags_and_the_truncated_date(tmp_path):
+    spectra = sample_spectra(ids=(1, 2, 3, 4), **{"MJD-OBS": 56865.08268})
+    spectra.stars["x"], spectra.stars["y"] = [3, 6.4, 3, -2], 2
+    spectra.stars["flags"][1], spectra.stars["snr"][2] = StarFlag.MERGED, -50
+    spectra.flux[2] *= -1
+    names = export_spectra(spectra, tmp_path)["file"]
+    assert [name[-14:-5] for name in names] == [f"p5826f{flag:03}" for flag in (0, 1, 6, 8)]
+    headers = [fits.getheader(tmp_path / name) for name in names]
+    assert [header["SPECTRUM QLTFLAG"] for header in headers] == [0, 1, 6, 8]
+    assert_allclose([header["SPECTRUM EDGEDIST"] for header in headers], [2.5, 0.1, 2.5, -1.5])
+
+
+def test_every_form_carries_the_errors_that_planes_share(tmp_path):
+    spectra = sample_spectra()
+    spectra.scale_error = np.linspace(0.01, 0.05, 60, dtype=np.float32)
+    spectra.stars["continuum_error"] = [0.02, 0.03, 0.04]
+    spectra.calibration["plane_correlation"] = spectra.summary["quality"]["plane_correlation"] = (
+        0.25
+    )
+    image, table = (
+        tmp_path / export_spectra(spectra, tmp_path, style=style, ids=7)["file"][0]
+        for style in ("pampelmuse", "table")
+    )
+    for path in (image, table):
+        header = fits.getheader(path)
+        assert_allclose(
+            [header[key] for key in ("SCALEERR", "CONTERR", "PLANECOR")], [0.05, 0.04, 0.25], 1e-6
+        )
+    with fits.open(image) as hdus:
+        images = {hdu.name.lower().replace("_err", "_error"): hdu.data.copy() for hdu in hdus}
+    metas = to_spectrum(spectra, id=7).meta, to_nddata(spectra, id=7).meta
+    for form in (images, fits.getdata(table), to_table(spectra, id=7), *metas):
+        assert_array_equal(form["scale_error"], spectra.scale_error)
+        assert_array_equal(form["plane_correlation"], 0.25)

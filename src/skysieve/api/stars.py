@@ -38,10 +38,10 @@ class StarResult(Spectra, Result):
 
         return page(self)
 
-    def plot_spectrum(self, star: object) -> Figure:
+    def plot_spectrum(self, id: object) -> Figure:
         from skysieve.report.star_figures import spectrum_figure
 
-        return spectrum_figure(self, star_rows(self, [star])[0])
+        return spectrum_figure(self, star_rows(self, [id])[0])
 
     def export(
         self,
@@ -112,7 +112,8 @@ def run_stars(
 
 
 def run_combine(results: Sequence[Spectra | str | Path], journal: Journal) -> StarResult:
-    return StarResult._adopt(exposures.combine_spectra(list(map(used, results)), journal))
+    listed = [results] if isinstance(results, str | Path | Spectra) else results
+    return StarResult._adopt(exposures.combine_spectra(list(map(used, listed)), journal))
 
 
 @dataclass(frozen=True)

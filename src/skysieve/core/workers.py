@@ -157,7 +157,7 @@ def _on_cluster[Item, Result](
         raise InputError("--scheduler", f"no scheduler answers at {address}", remedy) from error
     left = set(range(len(items)))
     # Dask logs a traceback for each attempt to find a lost scheduler again.
-    log = logging.getLogger("distributed")
+    log = logging.getLogger("distributed.client")
     level = log.level
     log.setLevel(logging.CRITICAL + 1)
     try:

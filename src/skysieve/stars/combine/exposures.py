@@ -1,6 +1,6 @@
 """Several extractions of one field, merged star by star."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,10 +15,18 @@ from skysieve.core.summary import make_summary
 from skysieve.core.threads import thread_map
 from skysieve.stars.combine.frames import LIGHT_SPEED, Resampler, common_grid, velocity_corrections
 from skysieve.stars.combine.identity import Star, identify, star_names
-from skysieve.stars.combine.stack import MOTION_SIGMAS, band_means, median, stack, transparency
+from skysieve.stars.combine.repeats import digests, refuse_copies, refuse_shared_noise
+from skysieve.stars.combine.stack import (
+    MOTION_SIGMAS,
+    band_means,
+    median,
+    merge_exposures,
+    transparency,
+)
 from skysieve.stars.inputs.units import parse_unit
 from skysieve.stars.inputs.wavelengths import spectral_cards, stated_medium
 from skysieve.stars.model.flags import PlaneFlag, StarFlag
+from skysieve.stars.outputs.convert import edge_distances
 from skysieve.stars.outputs.result import Spectra, read_spectra
 
 MAX_EXPOSURES = 500
@@ -35,7 +43,7 @@ class _Exposure:
     gain: float
     """To the first exposure's unit, over a typical error, which keeps squares within float32."""
 
-    def read(self, stars: slice) -> tuple[Array, Array, Array]:
+    def read(self, stars: slice | Array) -> tuple[Array, Array, Array]:
         """Flux, variance and dq [star, plane] on the common grid."""
         rows = self.rows[stars]
         gain = np.where(rows < 0, np.nan, self.gain).astype(np.float32)[:, None]
@@ -65,6 +73,8 @@ def combine_spectra(
         )
         for n, result in enumerate(results)
     ]
+    rows = np.array([exposure.rows for exposure in exposures])
+    refuse_shared_noise(names, results, rows, lambda n, some: exposures[n].read(some)[:2])
     step = max(1, _CHUNK_VALUES // (len(wavelength) * len(results)))
     chunks = [slice(start, start + step) for start in range(0, len(stars), step)]
     flux, error = np.empty((2, len(stars), len(wavelength)), np.float32)
@@ -76,7 +86,7 @@ def combine_spectra(
     def merge(chunk: slice) -> Array:
         values, variance, flags = read(chunk)
         speed = LIGHT_SPEED * np.median(np.diff(np.log(wavelength)))
-        merged = stack(values / clear, variance / clear**2, wavelength, speed)
+        merged = merge_exposures(values / clear, variance / clear**2, wavelength, speed)
         flux[chunk], error[chunk] = typical * merged.flux, typical * np.sqrt(merged.variance)
         used = np.isfinite(values) & ~merged.rejected
         dq[chunk] = np.bitwise_or.reduce(np.where(used, flags, 0), axis=0)
@@ -88,17 +98,23 @@ def combine_spectra(
 
     with journal.stage("transparency"):
         level, spread = np.concatenate(thread_map(lambda c: band_means(*read(c)[:2]), chunks), 2)
-        clear = transparency(level, spread, len(wavelength)).astype(np.float32)[:, None]
+        own = np.array([each.spectra.scale_error[each.resample.nearest] for each in exposures])
+        clear, scale_error = transparency(level, spread, own)
+        clear = clear.astype(np.float32)[:, None]
     with journal.stage("combine", len(chunks)) as advance:
         rejected = np.sum(thread_map(merge, chunks), axis=0)
 
     table = _star_table(stars, results, median(flux / error, 1), motion)
-    quality = {
+    quality: dict[str, float] = {
         "exposures": len(results),
         "stars": len(stars),
         "moving_lines": int(np.sum(motion >= MOTION_SIGMAS)),
         "rejected_values": int(rejected.sum()),
+        "scale_error": float(scale_error.max()),
     }
+    correlations = [result.summary["quality"].get("plane_correlation") for result in results]
+    if None not in correlations:
+        quality["plane_correlation"] = float(np.mean(correlations))
     if all(len(star.rows) == 1 for star in stars):
         journal.warn("No star is in more than one exposure.")
     log = {
@@ -109,12 +125,13 @@ def combine_spectra(
         "velocity_correction": speeds,
         "stars": [len(result.stars) for result in results],
         "rejected": rejected,
+        "digests": [" ".join(digests(result)) for result in results],
     }
     return Spectra(
         wavelength=wavelength,
         flux=flux,
         error=error,
-        scale_error=np.full(len(wavelength), np.nan, np.float32),
+        scale_error=scale_error.astype(np.float32),
         dq=dq,
         stars=table,
         skipped=_never_measured(results, stars),
@@ -137,16 +154,11 @@ def _load(
         raise InputError("combine", "it was given fewer than two results", "Give two or more")
     refuse_above("combine", "exposures", len(sources), MAX_EXPOSURES, "Combine them in groups")
     names, results = [], []
-    seen: dict[bytes, str] = {}
     for n, source in enumerate(sources, start=1):
         held = isinstance(source, Spectra)
         result = source if isinstance(source, Spectra) else read_spectra(Path(source), mapped=True)
         names.append(name := f"exposure {n}" if held else str(source))
         results.append(result)
-        if (sample := result.flux[:20].astype(np.float32).tobytes()) in seen:
-            cause = f"it holds the same spectra as {seen[sample]}, which would count twice"
-            raise InputError(name, cause, "Give each exposure once")
-        seen[sample] = name
         if stated_medium(result.spectral_header) != stated_medium(results[0].spectral_header):
             own, first = (
                 stated_medium(each.spectral_header) or "an unknown medium"
@@ -156,6 +168,7 @@ def _load(
             raise InputError(name, cause, "Reduce both cubes in the same way, or see --medium")
         if not result.summary.get("trusted", True):
             journal.distrust(f"{name} is not trusted: {' '.join(result.summary['problems'])}")
+    refuse_copies(names, results)
     return names, results
 
 
@@ -186,8 +199,23 @@ def _star_table(stars: list[Star], results: list[Spectra], snr: Array, motion: A
         table["members"] = np.maximum(table["members"], [len(star.parts) for star in stars])
     table["snr"] = snr
     table["flags"] = flags | np.where(motion >= MOTION_SIGMAS, StarFlag.LINES_MOVE.value, 0)
+    table["edge_distance"] = np.fmax.reduce(_gathered(stars, map(edge_distances, results)))
+    if all("continuum_error" in result.stars.colnames for result in results):
+        # The same neighbours and PSF model are behind each, so they do not average down.
+        errors, ratios = (
+            _gathered(stars, (r.stars[key] for r in results)) for key in ("continuum_error", "snr")
+        )
+        weights = np.nan_to_num(ratios**2) + 1e-6 * np.isfinite(errors)
+        total = weights.sum(axis=0)
+        table["continuum_error"] = np.nansum(errors * weights, 0) / np.where(total, total, np.nan)
     table["exposures"], table["line_motion"] = [len(star.rows) for star in stars], motion
     return table
+
+
+def _gathered(stars: list[Star], columns: Iterable[Array]) -> Array:
+    """[exposure, star] from a column of each exposure's table, NaN where it lacks the star."""
+    padded = (np.append(np.asarray(column, float), np.nan) for column in columns)
+    return np.array([own[[s.rows.get(n, -1) for s in stars]] for n, own in enumerate(padded)])
 
 
 def _never_measured(results: list[Spectra], stars: list[Star]) -> Table:

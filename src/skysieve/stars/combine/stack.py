@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial import Polynomial
-from scipy import ndimage
+from scipy import ndimage, special
 
 from skysieve.core.arrays import Array, Flags
 
@@ -31,7 +31,7 @@ _MODEL_ERROR = 0.02
 
 
 @dataclass(frozen=True)
-class Stack:
+class Merged:
     flux: Array
     variance: Array
     rejected: Flags
@@ -60,17 +60,19 @@ def median(values: Array, axis: int) -> Array:
     return np.asarray((low + high).squeeze(axis) / 2)
 
 
-def transparency(level: Array, spread: Array, planes: int) -> Array:
-    """[exposure, plane] from `band_means`: each exposure's smooth throughput, 1 for the clearest.
+def transparency(level: Array, spread: Array, scale_error: Array) -> tuple[Array, Array]:
+    """Each exposure's smooth throughput [exposure, plane] from `band_means`, 1 for the clearest,
+    and the relative error [plane] of that scale, from each exposure's own [exposure, plane].
 
     Exposures are tied in turn to those before them, the best connected first, so that the fields
     of a mosaic need only overlap their neighbours. One that overlaps none is taken as clear.
     """
-    count, _, bands = level.shape
+    (count, _, bands), planes = level.shape, scale_error.shape[1]
     at, everywhere = (np.arange(bands) + 0.5) / bands, (np.arange(planes) + 0.5) / planes
     logs = np.log(np.where(level > 5 * np.sqrt(spread), level, np.nan))
     weights = 1 / (spread / np.where(level > 0, level, np.nan) ** 2 + _MODEL_ERROR**2)
     curves, left = np.zeros((count, planes)), set(range(count))
+    error = np.zeros(planes)
     while left:
         tied, reference = [min(left)], logs[min(left)]
         left -= set(tied)
@@ -81,8 +83,21 @@ def transparency(level: Array, spread: Array, planes: int) -> Array:
             curves[n] = curve(everywhere)
             tied.append(n)
             left.remove(n)
-        curves[tied] -= curves[tied][np.argmax(curves[tied].mean(axis=1))]
-    return np.asarray(np.exp(curves))
+        best, luck = _clearest(curves[tied].mean(axis=1), median(scale_error[tied], 1))
+        curves[tied] -= curves[tied[best]]
+        error = np.maximum(error, luck * scale_error[tied[best]])
+    return np.exp(curves), error
+
+
+def _clearest(logs: Array, errors: Array) -> tuple[int, float]:
+    """The exposure that is most surely clear, and a factor on its error for having been picked:
+    the rms of the largest of as many Gaussian draws as there are exposures that might have been."""
+    errors = np.nan_to_num(errors)
+    best = int(np.argmax(logs - 2 * errors))
+    rivals = np.sum(logs + 2 * errors >= logs[best] - 2 * errors[best])
+    at = np.linspace(-6, 6, 241)
+    density = np.exp(-(at**2) / 2) * special.ndtr(at) ** (rivals - 1)
+    return best, float(np.sqrt(np.average(at**2, weights=density)))
 
 
 def _throughput(at: Array, ratios: Array, weights: Array) -> Polynomial:
@@ -96,7 +111,7 @@ def _throughput(at: Array, ratios: Array, weights: Array) -> Polynomial:
     return Polynomial.fit(at[bands], middle, degree, [0, 1], w=np.sqrt(weights.sum(axis=0)))
 
 
-def stack(flux: Array, variance: Array, wavelength: Array, speed: float) -> Stack:
+def merge_exposures(flux: Array, variance: Array, wavelength: Array, speed: float) -> Merged:
     """Combine exposures that are already on one scale. A plane is `speed` km/s wide."""
     factor = _own_factors(flux, variance)
     flux, variance = flux / factor, variance / factor**2
@@ -104,7 +119,7 @@ def stack(flux: Array, variance: Array, wavelength: Array, speed: float) -> Stac
     mean, _ = _mean(flux, weight)
     motion = _motion(flux, weight, mean, wavelength, MOTION_FLOOR / speed)
     rejected = _outliers(flux, variance) & (motion < MOTION_SIGMAS)[:, None]
-    return Stack(*_mean(flux, np.where(rejected, 0, weight)), rejected, motion)
+    return Merged(*_mean(flux, np.where(rejected, 0, weight)), rejected, motion)
 
 
 def _mean(values: Array, weight: Array) -> tuple[Array, Array]:

@@ -13,7 +13,7 @@ from astropy.wcs import WCS, FITSFixedWarning
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
 from skysieve.core.fits import header_text
-from skysieve.stars.inputs.instruments import Instrument
+from skysieve.stars.inputs.instruments import CubeOrigin
 from skysieve.stars.inputs.units import parse_unit
 from skysieve.stars.inputs.wavelengths import SPECTRAL_TYPES
 
@@ -151,7 +151,7 @@ def _angle(cards: dict[str, Any], axis: int) -> float | None:
     return None if unit is None or not unit.is_equivalent(u.arcsec) else float(unit.to(u.arcsec))
 
 
-def observation_cards(cards: dict[str, Any], instrument: Instrument) -> fits.Header:
+def observation_cards(cards: dict[str, Any], instrument: CubeOrigin) -> fits.Header:
     """The date, exposure time, pointing and velocity frame, under their standard keywords."""
     header = fits.Header()
     for key, sources in _TEXT_CARDS.items():
@@ -179,7 +179,7 @@ def _start(cards: dict[str, Any], mjd: float | None) -> datetime | None:
     return None if mjd is None else _MJD_ZERO + timedelta(days=mjd)
 
 
-def _velocity_frame(cards: dict[str, Any], instrument: Instrument) -> str | None:
+def _velocity_frame(cards: dict[str, Any], instrument: CubeOrigin) -> str | None:
     """The correction that a pipeline applied, where it recorded that without SPECSYS."""
     applied = instrument.frame_card and cards.get(instrument.frame_card)
     for key, value in cards.items():

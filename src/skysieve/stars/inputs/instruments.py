@@ -13,7 +13,7 @@ type Medium = Literal["air", "vacuum"]
 
 
 @dataclass(frozen=True)
-class Instrument:
+class CubeOrigin:
     name: str = ""
     signs: Mapping[str, str] = field(default_factory=dict)
     """Keywords and patterns. A header in which any of them is found is this instrument's."""
@@ -46,38 +46,38 @@ _KCWI_UNITS = {
 }
 
 INSTRUMENTS = (
-    Instrument(
+    CubeOrigin(
         "PypeIt",
         {"PYP_SPEC": ".", "PYPELINE": "."},
         unit_card="FLUXUNIT",
         units={"1e-17": f"1e-17 {_FLAM}/arcsec**2", r"1(\.0)?": "count/s/Angstrom/arcsec**2"},
         medium="vacuum",
     ),
-    Instrument("MUSE", {"INSTRUME": "^MUSE"}, wavelengths=(4600, 9400), medium="air"),
-    Instrument(
+    CubeOrigin("MUSE", {"INSTRUME": "^MUSE"}, wavelengths=(4600, 9400), medium="air"),
+    CubeOrigin(
         "KCWI",
         {"INSTRUME": "KCWI|KCRM", "BUNIT": r"^FLAM|^1e\+16 erg"},
         units=_KCWI_UNITS,
         frame_card="VCORRTYP",
     ),
-    Instrument(
+    CubeOrigin(
         "KMOS", {"INSTRUME": "^KMOS"}, unit_card="ESO QC CUBE_UNIT", wavelengths=(7700, 25000)
     ),
-    Instrument("GMOS", {"INSTRUME": "^GMOS"}, wavelength_unit="Angstrom", medium="air"),
+    CubeOrigin("GMOS", {"INSTRUME": "^GMOS"}, wavelength_unit="Angstrom", medium="air"),
     # DO_NOT_USE and NON_SCIENCE. The other bits describe voxels that are still usable.
-    Instrument("JWST", {"TELESCOP": "^JWST"}, fatal_bits=1 | 512, medium="vacuum"),
+    CubeOrigin("JWST", {"TELESCOP": "^JWST"}, fatal_bits=1 | 512, medium="vacuum"),
     # NOCOV, DEADFIBER and DONOTUSE, but not FORESTAR: stars are what we came for.
-    Instrument(
+    CubeOrigin(
         "MaNGA", {"INSTRUME": "^MaNGA"}, fatal_bits=1 | 4 | 1024, medium="vacuum", frame="HELIOCEN"
     ),
-    Instrument("VLT", {"TELESCOP": "ESO-VLT"}, site=(-70.4045, -24.6268)),
-    Instrument("Keck", {"TELESCOP": "Keck"}, site=(-155.4747, 19.8260)),
-    Instrument("Gemini North", {"TELESCOP": "Gemini.North"}, site=(-155.4691, 19.8238)),
-    Instrument("Gemini South", {"TELESCOP": "Gemini.South"}, site=(-70.7367, -30.2407)),
+    CubeOrigin("VLT", {"TELESCOP": "ESO-VLT"}, site=(-70.4045, -24.6268)),
+    CubeOrigin("Keck", {"TELESCOP": "Keck"}, site=(-155.4747, 19.8260)),
+    CubeOrigin("Gemini North", {"TELESCOP": "Gemini.North"}, site=(-155.4691, 19.8238)),
+    CubeOrigin("Gemini South", {"TELESCOP": "Gemini.South"}, site=(-70.7367, -30.2407)),
 )
 
 
-def recognise(cards: Mapping[str, Any]) -> Instrument:
+def recognise(cards: Mapping[str, Any]) -> CubeOrigin:
     """All that the table knows about the cube with these header cards, which may be nothing."""
     rows = [
         row
@@ -91,4 +91,4 @@ def recognise(cards: Mapping[str, Any]) -> Instrument:
         if (value := getattr(row, entry.name)) is not None
     }
     facts["name"] = ", ".join(row.name for row in rows)
-    return Instrument(**facts)
+    return CubeOrigin(**facts)

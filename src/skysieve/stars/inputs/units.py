@@ -9,7 +9,7 @@ import astropy.units as u
 
 from skysieve.core.errors import InputError
 from skysieve.core.fits import header_text
-from skysieve.stars.inputs.instruments import Instrument
+from skysieve.stars.inputs.instruments import CubeOrigin
 
 _SPELLINGS = {
     "Angstrom": "a|aa|ang|angs|angstroms?|angstroem|\N{LATIN SMALL LETTER A WITH RING ABOVE}",
@@ -49,7 +49,7 @@ def parse_unit(text: str) -> Any:
 
 
 def flux_unit(
-    name: str, cards: Mapping[str, Any], instrument: Instrument, area: float | None
+    name: str, cards: Mapping[str, Any], instrument: CubeOrigin, area: float | None
 ) -> tuple[str, float]:
     """The unit of flux a spaxel, and the factor that takes the stored values to it.
 

@@ -12,7 +12,7 @@ from astropy.wcs import WCS, FITSFixedWarning
 
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
-from skysieve.stars.inputs.instruments import Instrument, Medium
+from skysieve.stars.inputs.instruments import CubeOrigin, Medium
 from skysieve.stars.inputs.units import parse_unit
 
 TABLE_NAME = "WCS-TAB"
@@ -36,7 +36,7 @@ def read_wavelengths(
     cards: Mapping[str, Any],
     hdus: fits.HDUList,
     shape: tuple[int, ...],
-    instrument: Instrument,
+    instrument: CubeOrigin,
     unit: str | None = None,
 ) -> Array:
     """The wavelength of each plane in Angstrom. `unit` replaces the header's.
