@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 DOTS_PER_INCH = 100
+_DRAWING = threading.Lock()
+"""Matplotlib's figures share one parser of mathematics, and so cannot be drawn side by side."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Plot:
     @cached_property
     def png(self) -> bytes:
         buffer = io.BytesIO()
-        with warnings.catch_warnings():
+        with _DRAWING, warnings.catch_warnings():
             # A name in a script that the font lacks is drawn as boxes; tables show it in full.
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure = self.draw()
@@ -71,6 +74,8 @@ class Page:
     plots: Sequence[Plot] = ()
     template: str = "page.html"
     data: Callable[[], object] | None = None
+    headline: str = ""
+    """What must be read with the verdict."""
 
     def html(self) -> str:
         """The page as text. Everything put into it is escaped."""

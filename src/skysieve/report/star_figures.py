@@ -16,24 +16,35 @@ WAVELENGTH = "wavelength (\N{LATIN CAPITAL LETTER A WITH RING ABOVE})"
 _CAPTIONS = {
     "field": "White light, with the stars that have a spectrum.",
     "residual": "White light. What the model misses shows in the residual, on its own scale.",
+    "scale_error": "One sigma of the factor that all fluxes share: SCALE_ERR in spectra.fits.",
     "psf": "The fitted PSF, and where the stars are against the header's positions.",
     "signal_to_noise": "Each star's median signal-to-noise a plane, and its worst blend.",
     "calibration": "The residuals against the cube's stated noise. Errors include both factors.",
 }
+_PSF_SHAPES = {
+    "beta": "Moffat beta",
+    "axis_ratio": "axis ratio",
+    "halo_fraction": "fraction in the halo",
+    "strehl_ratio": "Strehl ratio",
+}
+"""Each is drawn if the PSF has it."""
 
 
 def plots(spectra: Spectra) -> list[Plot]:
     drawn = {
         "field": ("The field", _field),
         "residual": ("Data, model and residual", _residual),
+        "scale_error": ("Error of the flux scale", _scale_error),
         "psf": ("PSF and drift", _psf),
         "signal_to_noise": ("Signal-to-noise", _signal_to_noise),
         "calibration": ("Error calibration", _calibration),
     }
+    # Combined exposures have no one field, PSF or noise.
+    known = {"signal_to_noise": True, "scale_error": np.isfinite(spectra.scale_error).any()}
     return [
         Plot(name, title, _CAPTIONS[name], partial(draw, spectra))
         for name, (title, draw) in drawn.items()
-        if spectra.images or name == "signal_to_noise"  # combined exposures have no one field
+        if known.get(name, spectra.images)
     ]
 
 
@@ -54,6 +65,15 @@ def worst_blends(spectra: Spectra) -> Array:
     return np.asarray(spectra.stars.columns.get("blend_correlation", unknown))
 
 
+def spaxel_aspect(spectra: Spectra) -> float:
+    """A spaxel's height over its width, on the sky."""
+    if given := np.ravel(spectra.summary["settings"].get("spaxel_size") or ()).tolist():
+        return float(given[-1] / given[0])
+    cd = [[spectra.sky_header.get(f"CD{i}_{j}", float(i == j)) for j in (1, 2)] for i in (1, 2)]
+    width, height = np.hypot(*np.array(cd))
+    return float(height / width)
+
+
 def _stretch(spectra: Spectra) -> AsinhNorm:
     low, high = value_range(spectra.images["data"], signed=False, clip=0.2)
     width = np.nanmedian(spectra.images["data"]) - low
@@ -64,6 +84,7 @@ def _field(spectra: Spectra) -> Figure:
     figure, (axis,) = new_figure(height=7.0)
     image = spectra.images["data"]
     axis.imshow(image, origin="lower", cmap="gray_r", norm=_stretch(spectra))
+    axis.set_aspect(spaxel_aspect(spectra))
     stars, flags = spectra.stars, np.asarray(spectra.stars["flags"])
     found, merged = (flags & StarFlag.FOUND) > 0, (flags & StarFlag.MERGED) > 0
     size = float(np.clip(4e4 / max(len(stars), 1), 6, 80))
@@ -90,6 +111,16 @@ def _residual(spectra: Spectra) -> Figure:
     shown = axes[2].imshow(spectra.images["residual"], SIGNED, vmin=low, vmax=high, origin="lower")
     axes[2].set_title("data - model")
     bar(shown, ax=axes[2])
+    for axis in axes:
+        axis.set_aspect(spaxel_aspect(spectra))
+    return figure
+
+
+def _scale_error(spectra: Spectra) -> Figure:
+    figure, (axis,) = new_figure(height=2.2)
+    axis.plot(spectra.wavelength, 100 * spectra.scale_error)
+    top = 120 * np.nanmax(spectra.scale_error) or 1
+    axis.set(xlabel=WAVELENGTH, ylabel="shared error (%)", ylim=(0, top))
     return figure
 
 
@@ -98,10 +129,14 @@ def _psf(spectra: Spectra) -> Figure:
     psf, profile = spectra.psf, spectra.profile
     width.plot(spectra.wavelength, psf["fwhm"])
     width.set(xlabel=WAVELENGTH, ylabel="FWHM (arcsec)")
-    shape.plot(spectra.wavelength, psf["beta"], label="Moffat beta")
-    shape.plot(spectra.wavelength, psf["axis_ratio"], label="axis ratio")
-    if np.any(psf["halo_fraction"] > 0):
-        shape.plot(spectra.wavelength, psf["halo_fraction"], label="fraction in the halo")
+    if "correction_radius" in psf.colnames:
+        width.lines[0].set_label("FWHM")
+        width.plot(spectra.wavelength, psf["correction_radius"], label="radius of the correction")
+        width.set(ylabel="arcsec", ylim=(0, None))
+        width.legend()
+    for name, label in _PSF_SHAPES.items():
+        if name in psf.colnames and np.any(psf[name] > 0):
+            shape.plot(spectra.wavelength, psf[name], label=label)
     shape.set(xlabel=WAVELENGTH)
     shape.legend()
     for name in ("dx", "dy"):

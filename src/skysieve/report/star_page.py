@@ -33,7 +33,18 @@ def page(spectra: Spectra) -> Page:
         plots(spectra),
         "stars.html",
         partial(_star_list, spectra),
+        _shared_error(spectra),
     )
+
+
+def _shared_error(spectra: Spectra) -> str:
+    known = 100 * spectra.scale_error[np.isfinite(spectra.scale_error)]
+    if not known.size:
+        return "The error of the flux scale, which all stars share, is unknown."
+    low, high = (f"{float(f'{value:.2g}'):g}%" for value in (known.min(), known.max()))
+    size = high if low == high else f"{low} to {high}, depending on wavelength"
+    rest = "" if known.size == spectra.scale_error.size else " It is unknown on some planes."
+    return f"All fluxes share an error of {size}. Each star's own errors leave it out.{rest}"
 
 
 def _listings(spectra: Spectra) -> list[Listing]:
