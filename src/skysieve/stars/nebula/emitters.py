@@ -90,8 +90,7 @@ def _examine(
     image, root = _line_image(data[cut], variance[cut], offsets)
     near = meeting(scene.boxes, box)
     near = near[scene.free[near] | (np.hypot(*(stars[near] - peaks[0]).T) > _APART * fwhm)]
-    y, x = np.indices(image.shape) / len(image) - 0.5
-    surface = [x**i * y**j for i in range(3) for j in range(3 - i)]
+    surface = [np.ones(image.shape), *np.indices(image.shape) / len(image) - 0.5]
     known = np.vstack([star_images(psf, stars[near], box), surface])
     xy = peaks[meeting(boxes_around(peaks, fwhm, optics.shape), box)]
     for _ in range(_STEPS):

@@ -1,5 +1,6 @@
 """Where and at what wavelength the residuals may hold a point source with a line."""
 
+from operator import itemgetter
 from threading import Lock
 
 import numpy as np
@@ -16,8 +17,8 @@ _STRONG, _WEAK = 6.0, 4.0
 """Standard deviations. Noise reaches the first in one of some twenty whole MUSE cubes."""
 _AROUND = 4.0
 """In FWHM."""
-_GAS = 3.5
-"""There is gas around a peak if half the places there reach this height in some line."""
+_GAS = 1.3
+"""There is gas around a peak if half the places there reach this height in the busiest plane."""
 _SAMPLE = 499
 _MOST_PEAKS = 200
 """In one chunk."""
@@ -28,7 +29,7 @@ class Search:
 
     def __init__(self, shape: list[int], step: int, fwhm: float) -> None:
         self._step, self._apart, self._lock = step, round(max(fwhm, 2) / step), Lock()
-        self._highest = np.zeros(shape, np.float32)
+        self._busiest = (0.0, 0), np.zeros(shape)
         self._found: dict[int, list[tuple[int, int, int, bool]]] = {}
 
     def add(self, start: int, smooth: Array, variance: Array) -> None:
@@ -37,15 +38,17 @@ class Search:
         high = np.flatnonzero(height > _WEAK)
         high = high[np.argsort(-height.reshape(-1)[high], kind="stable")]
         if high.size and height.reshape(-1)[high[0]] > _STRONG:
+            power = np.minimum(height**2, _STRONG**2).sum(axis=(0, 1))
+            own = (float(power.max()), start), np.abs(height[..., power.argmax()])
             with self._lock:
-                np.maximum(self._highest, np.abs(height).max(axis=2), out=self._highest)
+                self._busiest = max(self._busiest, own, key=itemgetter(0))
         found = self._found[start] = []
         for y, x, lane in zip(
             *np.unravel_index(high[: 50 * _MOST_PEAKS], height.shape), strict=True
         ):
-            own = height[y, x, lane]
-            if own >= height[_near((y, x, lane), (self._apart, self._apart, 3))].max():
-                found.append((y, x, start + lane, own > _STRONG))
+            top = height[y, x, lane]
+            if top >= height[_near((y, x, lane), (self._apart, self._apart, 3))].max():
+                found.append((y, x, start + lane, top > _STRONG))
         del found[_MOST_PEAKS:]
 
     def peaks(self) -> Array:
@@ -53,7 +56,7 @@ class Search:
         reach = (round(_AROUND * self._apart),) * 2
 
         def on_gas(y: int, x: int) -> bool:
-            around = self._highest[_near((y, x), reach)]
+            around = self._busiest[1][_near((y, x), reach)]
             return bool(2 * np.sum(around > _GAS) > np.count_nonzero(around))
 
         rows = [

@@ -12,6 +12,8 @@ SIGMA_PER_FWHM = 0.48
 """Of the Gaussian that best matches a Moffat profile."""
 _REGION, _MOST_REGIONS = 8.0, 16
 """In FWHM, and along each axis."""
+_BROAD = 2.0
+"""In FWHM: the reach of the mean that is a source's background."""
 _LEAST_EXCESS, _CHANCE = 1.5, 1e-9
 _AROUND, _CLEAN = 80, 0.25
 """A plane is compared with this quantile of so many on each side."""
@@ -30,17 +32,28 @@ class Survey:
         self._samples = np.prod(shape) / (2 * np.pi * sigma**2)
         """Independent ones in a smoothed plane."""
         self._power = np.full((planes, counts.prod()), np.nan, np.float32)
+        self._broad = 2 * round(_BROAD * max(fwhm, 2) / self._step) + 1
         self.search = Search(self._cells, self._step, fwhm)
 
-    def add(self, planes: range, whitened: Array, variance: Array) -> None:
-        """`whitened` [y, x, lane] is the residual over its noise, and has `variance` [lane]."""
-        rows, columns = self._regions
-        smooth, sums = blank(*self._cells), blank(rows[-1] + 1, columns[-1] + 1)
-        line = blank(whitened.shape[1])
-        _smooth(whitened, self._taps, self._step, rows, columns, line, smooth, sums)
+    def add(self, planes: range, whitened: Array, variance: Array, bends: Array | None) -> None:
+        """`whitened` [y, x, lane] is the residual over its noise, and has `variance` [lane].
+
+        `bends`, in the same units, is what the background has taken up by bending, if anything.
+        """
+        smooth, sums = self._smoothed(whitened)
         power = sums.reshape(-1, LANES) / np.where(variance > 0, variance, np.nan)
         self._power[planes] = power.T[: len(planes)] * len(power) / np.prod(self._cells)
+        if bends is not None:
+            # A source draws the background up, which must not hide it or its neighbours.
+            taken = self._smoothed(bends)[0]
+            smooth += taken - ndimage.uniform_filter(taken, (self._broad, self._broad, 1))
         self.search.add(planes.start, smooth, variance)
+
+    def _smoothed(self, image: Array) -> tuple[Array, Array]:
+        rows, columns = self._regions
+        smooth, sums = blank(*self._cells), blank(rows[-1] + 1, columns[-1] + 1)
+        _smooth(image, self._taps, self._step, rows, columns, blank(image.shape[1]), smooth, sums)
+        return smooth, sums
 
     def structure(self) -> Array:
         """[plane]: the variance of the smoothed residual, which is 1 for white noise."""

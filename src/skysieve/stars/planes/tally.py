@@ -80,7 +80,8 @@ class Tally:
             chunk.data, chunk.residual, chunk.weights, chunk.scratch
         )
         if block.nebula is None:
-            self.survey.add(chunk.planes, chunk.scratch, products[:, 0] / np.maximum(voxels, 1))
+            variance = products[:, 0] / np.maximum(voxels, 1)
+            self.survey.add(chunk.planes, chunk.scratch, variance, problem.bends())
         self._neighbours[at] = neighbour_products(chunk.scratch)[:count]
         pixels, lanes = np.divmod(chunk.spikes, LANES)
         self._spikes |= {at.start + lane: pixels[lanes == lane] for lane in set(lanes.tolist())}

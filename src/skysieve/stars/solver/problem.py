@@ -152,6 +152,15 @@ class Problem:
     def is_bent(self) -> Flags:
         return np.asarray(self.stiffness < _STIFFEST)
 
+    def bends(self) -> Array | None:
+        """[y, x, lane]: the background less its plane, over the noise, or None if none is bent."""
+        if not self.is_bent().any():
+            return None
+        background, image = self.background, blank(*self.residual.shape[:2])
+        modes = self.x[self.count :] * (background.bending[:, None] > 0)
+        background.surface.draw(self._times(background.modes, modes), image, add=False)
+        return np.multiply(image, np.sqrt(self.weights), out=image)
+
     def wants_closer_knots(self, depth: float = 1.0) -> Flags:
         return np.asarray(self.freedom(depth) > _CROWDED_MODES * len(self.background.surface))
 
