@@ -27,6 +27,7 @@ _CONFIRMED, _ON_GAS = 5.0, 12.0
 _CHANCE_SCATTER = 1.2
 """A box is so small that noise alone may scatter by this much more than it should."""
 _SIMULATIONS = 6
+_LEAST_MISFIT = 0.05
 _STEPS = 3
 
 
@@ -114,6 +115,10 @@ def _examine(
     smooth = ndimage.gaussian_filter(misses.reshape(-1, *image.shape), (0, sigma, sigma))
     scatter = max(1, np.sqrt(np.mean(smooth[0] ** 2) / np.mean(smooth[1:] ** 2)) / _CHANCE_SCATTER)
     error = np.sqrt(inverse[1, 1] - inverse[0, 1] ** 2 / inverse[0, 0])
+    # A star's own line leaves peaks around it if the PSF is not quite right.
+    lit = slice(1 + 3 * len(xy), 1 + 3 * len(xy) + len(near))
+    glare = np.abs(best[lit]) @ normal[1, lit] / normal[1, 1]
+    error = np.hypot(error, max(_LEAST_MISFIT, 2 * scene.misfit) * glare)
     widening = (abs(best[0]) - 3 * np.sqrt(inverse[0, 0])) / flux[0] / sigma**2
     crowded = np.any(np.hypot(*(stars[scene.free] - xy[0]).T) < _APART * fwhm)
     significance = 0 if widening > _WIDTH_TOLERANCE or crowded else flux[0] / error / scatter

@@ -11,6 +11,8 @@ from skysieve.stars.solver.lanes import LANES
 
 LINE = np.array([0.55, 1, 0.55])
 """An unresolved line, which a spectrograph spreads over two planes or a little more."""
+FEWEST_PLANES = 12
+"""Among fewer, a line cannot be told from the continuum."""
 PEAK = np.dtype([("xy", float, 2), ("plane", int), ("strong", bool), ("on_gas", bool)])
 
 _STRONG, _WEAK = 6.0, 4.0
@@ -34,6 +36,8 @@ class Search:
 
     def add(self, start: int, smooth: Array, variance: Array) -> None:
         """`smooth` [y, x, lane] would have `variance` [lane] if the noise were white."""
+        if np.count_nonzero(variance) < FEWEST_PLANES // 2:
+            return
         height = _filtered(smooth, variance)
         high = np.flatnonzero(height > _WEAK)
         high = high[np.argsort(-height.reshape(-1)[high], kind="stable")]

@@ -5,7 +5,7 @@ from scipy import ndimage, special
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.core.jit import kernel
-from skysieve.stars.nebula.peaks import Search
+from skysieve.stars.nebula.peaks import FEWEST_PLANES, Search
 from skysieve.stars.solver.lanes import LANES, blank, load, multiply_add, spread, store
 
 SIGMA_PER_FWHM = 0.48
@@ -63,6 +63,8 @@ class Survey:
         """[plane]: those with far more structure than their neighbours, anywhere in the field."""
         live = np.flatnonzero(np.isfinite(self._power[:, 0]))
         found = np.zeros(len(self._power), bool)
+        if len(live) < FEWEST_PLANES:
+            return found
         local = self._power[live]
         for power in (local, local.mean(axis=1, keepdims=True)):
             samples = max(self._samples / power.shape[1], 1)
