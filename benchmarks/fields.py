@@ -6,19 +6,21 @@ python -m benchmarks.fields [SCENE ...] [--seed 101] [--count 5] [--work DIR]
 import argparse
 import json
 import runpy
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from subprocess import CalledProcessError
 from typing import Any
 
 import numpy as np
 from astropy.io import fits
 
-import skysieve
-from benchmarks.measure import Rows, Unavailable, markdown
-from benchmarks.referee import SHARED
+from benchmarks.measure import Rows, Unavailable, command, markdown
+from benchmarks.referee import SHARED, job
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "nebula-dim": {"nebula": 1e-16},
@@ -104,8 +106,9 @@ def scene(work: Path, name: str, seed: int) -> Path:
 def measure(work: Path, name: str, seed: int) -> dict[str, object]:
     """A row of figures. The reference's follow in brackets."""
     folder = scene(work, name, seed)
-    options = {"out": folder / "result", "overwrite": True, "report": False, "cubes": True}
-    skysieve.extract_spectra(folder / "cube.fits", folder / "catalog.csv", **options)
+    shutil.rmtree(folder / "result", ignore_errors=True)
+    with suppress(CalledProcessError):  # a result that is not trusted is still scored
+        command(*job(folder), "--cubes", "--no-report", "--threads", 1, out=folder / "result")
     own, kept = _referee()["score"](folder, folder / "result"), folder / "better.json"
     reference = json.loads(kept.read_text()) if kept.exists() else {}
     row: dict[str, object] = {"scene": name, "seed": seed, "trusted": own["trusted"]}
