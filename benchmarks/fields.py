@@ -40,6 +40,8 @@ FIGURES = {
     "": ("scale_blue", "scale_red", "flux_error_68", "pull_median", "off_by_10pc_silent"),
 }
 """By how a scene's name begins."""
+_HALPHA = slice(128, 133)
+"""The planes of `nebula` over which the gas is scored."""
 _HAS_REFERENCE = ("nebula", "nfm", "seam", "saturated")
 
 
@@ -57,14 +59,14 @@ def _damage(cube: fits.HDUList, truth: dict[str, Any], rng: np.random.Generator)
     plane, y, x = np.ogrid[: len(data), : data.shape[1], : data.shape[2]]
     gone = (x + 0.3 * y < 22 + plane / 150) | (np.hypot(x - 60, y - 35) < 6)
     data[gone | (rng.random(data.shape) < 0.01)] = np.nan
+    truth["gas"] = truth["gas"] * np.isfinite(data[_HALPHA]).mean(axis=0)
 
 
 def _subtract_sky(cube: fits.HDUList, truth: dict[str, Any], rng: np.random.Generator) -> None:
     """As if the nebula's median had been taken for the sky."""
     sky = np.median(cube["DATA"].data, axis=(1, 2))
     cube["DATA"].data -= sky[:, None, None]
-    wave = _referee()["SCENES"]["nebula"].wavelength
-    truth["gas"] = truth["gas"] - sky[np.abs(wave - 6562.8) < 3.2].sum()
+    truth["gas"] = truth["gas"] - sky[_HALPHA].sum()
 
 
 def _add_emission(cube: fits.HDUList, truth: dict[str, Any], rng: np.random.Generator) -> None:

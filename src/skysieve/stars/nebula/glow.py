@@ -12,6 +12,11 @@ from skysieve.stars.model.star_list import Role
 from skysieve.stars.nebula.lines import Source, line_images, mean_image, runs
 from skysieve.stars.nebula.separation import separate_gas
 from skysieve.stars.noise.variance import Reader, Workspace
+from skysieve.stars.solver.lanes import fill, in_all_lanes
+from skysieve.stars.solver.problem import Problem
+from skysieve.stars.solver.stamps import Stamps
+from skysieve.stars.solver.surface import Surface
+from skysieve.stars.solver.system import Background, Stars
 
 _LEAST_WIDTH = 500.0
 """Angstrom: a low equivalent width for a nebula's brightest line."""
@@ -73,25 +78,34 @@ def find_glow(source: Source, scene: Scene, room: Workspace) -> Glow | None:
     image = np.tensordot(share, [each.image for each in gas.values()], 1)
     if image[band.live].std() < _NOTICED * band.plane_noise:
         return None
-    amplitudes = [_amplitude(source, scene, at, image, room) for at in scene.wavelengths]
-    amplitude = np.interp(wavelength, scene.wavelengths, amplitudes).astype(np.float32)
-    return Glow(image, amplitude, source.nebular)
+    amplitude = np.interp(wavelength, scene.wavelengths, _amplitudes(source, scene, image, room))
+    return Glow(image, amplitude.astype(np.float32), source.nebular)
 
 
-def _amplitude(
-    source: Source, scene: Scene, wavelength: float, image: Array, room: Workspace
-) -> float:
-    """How much of `image` the clean planes near this wavelength hold, beside a quadratic."""
-    clean, optics, stars = source.clean, scene.optics, scene.star_list
-    nearest = np.argsort(np.abs(source.reader.cube.wavelength[clean] - wavelength))[:_PLANES]
-    light = mean_image(source, np.sort(clean[nearest]), room)
-    blend = scene.blend(np.array([wavelength]))[:, 0]
+def _amplitudes(source: Source, scene: Scene, image: Array, room: Workspace) -> Array:
+    """[band]: how much of `image` the clean planes hold, beside the stars and a tilted plane."""
+    optics, band, listed = scene.optics, scene.reference, scene.star_list
     # The faint stars that were found may be the nebula's own knots.
-    flux = stars.flux * (blend @ scene.scales) * ~(stars.found & (stars.role == Role.UNRESOLVED))
-    flux[stars.solved] = blend @ scene.flux
-    starlight = optics.psf(wavelength).image(optics.positions(stars.xy, wavelength), flux)
-    live = np.isfinite(light) & scene.reference.live
-    root = 1 / np.hypot(scene.reference.plane_noise, 0.3 * starlight[live])
-    y, x = np.divide(np.nonzero(live), max(image.shape))
-    columns = np.array([image[live], *(x**i * y**j for i in range(3) for j in range(3 - i))]) * root
-    return float(np.linalg.lstsq(columns.T, (light - starlight)[live] * root)[0][0])
+    real = ~(listed.found & (listed.role == Role.UNRESOLVED))
+    left, distance = (
+        [],
+        np.abs(source.reader.cube.wavelength[source.clean] - scene.wavelengths[:, None]),
+    )
+    for index, wavelength in enumerate(scene.wavelengths):
+        flux = listed.flux * scene.scales[index] * real
+        flux[listed.solved] = scene.flux[index]
+        light = mean_image(
+            source, np.sort(source.clean[np.argsort(distance[index])[:_PLANES]]), room
+        )
+        left.append(
+            light - optics.psf(wavelength).image(optics.positions(listed.xy, wavelength), flux)
+        )
+    residual, brightness = fill(np.dstack(left)), scene.flux.mean(axis=0)
+    values = optics.psf(band.wavelength).stamps(scene.positions(band.wavelength), scene.boxes)
+    stars = Stars(Stamps(scene.boxes, values[None]), band.plane_weights, 0 * brightness, brightness)
+    background = Background(stars, Surface(image[None], max(image.shape)))
+    weights = in_all_lanes(band.plane_weights * _PLANES) * np.isfinite(residual)
+    problem = Problem(stars, background, np.nan_to_num(residual, copy=False), room.scratch)
+    problem.weigh(weights)
+    problem.solve()
+    return np.asarray(problem.coefficients[-1, : len(left)])

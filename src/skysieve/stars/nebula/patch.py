@@ -20,6 +20,8 @@ _SIGNIFICANT, _MOST_COMPONENTS = 1.3, 8
 """A component has so many times the largest variance that noise alone would give one."""
 _BLUR, _FLOOR = 1.0, 0.2
 """In FWHM, and of the mean brightness: what the first component's structure is scaled by."""
+_SKY = 100.0
+"""In units of the noise: how far the level of the sky may be off."""
 _MOST_ROUNDS = 3
 _SIMULATIONS = 6
 _NEIGHBOURHOOD = 1.0
@@ -62,25 +64,31 @@ def separate(patch: Patch) -> Parts:
     unit = np.sqrt(np.nanmedian(patch.variance + 0 * patch.images, axis=(1, 2)), dtype=float)
     images, variance = _filled(patch.images, patch.variance, unit)
 
+    # A last, even source stands for the sky's level, which is no part of the nebula's structure.
+    sources = np.vstack([patch.stars[0], np.full((1, *live.shape), 1 / live.size)])
+    leeway, count = np.append(patch.leeway, _SKY * unit.max() * live.size), len(patch.xy)
+
     def solver(vectors: Array, shape: Array | float) -> Callable[[Array], Kriging]:
         """For the components along `vectors` [plane, component], given their law."""
         share = np.mean(vectors**2, axis=1)
         weights, prior = (
             live / np.tensordot(share, variance, 1),
-            patch.leeway**-2 / (share @ unit**-2),
+            leeway**-2 / (share @ unit**-2),
         )
-        return Columns(modes, patch.stars[0], prior, weights, shape).kriging
+        return Columns(modes, sources, prior, weights, shape).kriging
 
     law = modes.usual_law(float(np.var(images[:, live], axis=1).mean()))
     pooled = solver(np.eye(len(unit)), 1.0)(law)
-    drift = patch.phase[:, None, None] * np.tensordot(pooled.fit(images).flux, patch.stars[1], 1)
+    drift = patch.phase[:, None, None] * np.tensordot(
+        pooled.fit(images).flux[:, :count], patch.stars[1], 1
+    )
     images -= drift
     first = pooled.fit(images).amplitudes
     vectors, strength, strong = _components(pooled, first)
     law = pooled.likeliest_law(vectors[:, :1].T @ first)
     gas = ndimage.gaussian_filter(modes.draw(vectors[:, :1].T @ first)[0], _BLUR * modes.fwhm)
 
-    flux, total, plain, ratio = np.zeros((4, len(unit), len(patch.xy)))
+    flux, total, plain, ratio = np.zeros((4, len(unit), count))
     light = np.zeros_like(images)
     for part in filter(len, [*np.arange(strong)[:, None], np.arange(strong, len(unit))]):
         # Structure is in proportion to brightness. So the first component is a field times its own
@@ -90,8 +98,12 @@ def separate(patch: Patch) -> Parts:
         shape, turned = size / size.mean(), np.tensordot(vectors[:, part].T, images, 1)
         start = law + np.array([np.log(np.median(strength[part]) / strength[0]), 0, 0])
         kriging, fit = _fit(solver(vectors[:, part], shape), start, turned)
-        flux[part], light[part], plain[part] = fit.flux, fit.model, kriging.plain_variance
-        total[part] = kriging.variance * _roughness(kriging, turned, fit, patch.xy)
+        flux[part], light[part], plain[part] = (
+            fit.flux[:, :count],
+            fit.model,
+            kriging.plain_variance[:count],
+        )
+        total[part] = kriging.variance[:count] * _roughness(kriging, turned, fit, patch.xy)
         field = shape * modes.draw(fit.amplitudes)
         if part[0]:
             sums = _around(patch.xy, np.vstack([size[None] ** 2, field * gas]), modes.fwhm / 2)

@@ -57,6 +57,8 @@ def separate_gas(source: Source, scene: Scene, planes: Array, room: Workspace) -
     """By plane."""
     images, variance = line_images(source, planes, room)
     wavelength, optics = source.reader.cube.wavelength[planes], scene.optics
+    pedestal = np.array([_pedestal(image) for image in images], np.float32)[:, None, None]
+    images += pedestal
     brightness = np.nansum(images, axis=(1, 2), dtype=float)
     middle = float(np.average(wavelength, weights=brightness**2 + 1e-30))
     lines, fwhm = find_lines(wavelength, planes, brightness), optics.fwhm(middle)
@@ -89,7 +91,7 @@ def separate_gas(source: Source, scene: Scene, planes: Array, room: Workspace) -
         return light
 
     patches = list(product(*(_strips(size, max(fwhm, _LEAST_FWHM)) for size in optics.shape)))
-    gas = np.zeros_like(images)
+    gas = np.zeros_like(images) - pedestal
     for start in range(0, len(patches), _BATCH):
         some = patches[start : start + _BATCH]
         for (rows, columns), light in zip(some, thread_map(solve, some), strict=True):
@@ -101,6 +103,12 @@ def separate_gas(source: Source, scene: Scene, planes: Array, room: Workspace) -
         return Gas(gas[index], excess[:, index])
 
     return dict(zip(planes.tolist(), thread_map(less_stars, range(len(planes))), strict=True))
+
+
+def _pedestal(image: Array) -> float:
+    """A guess at the gas that was subtracted with the sky: it leaves the faint parts negative."""
+    values = image[np.isfinite(image)]
+    return max(-2 * float(np.quantile(values, 0.1)), 0) if values.size else 0.0
 
 
 def _strips(size: int, fwhm: float) -> list[_Strip]:
