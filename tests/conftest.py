@@ -35,6 +35,15 @@ def command(capsys):
     return call
 
 
+@pytest.fixture
+def brisk(monkeypatch):
+    """No reports and no worker processes for batches: both are slow, and have their own tests."""
+    monkeypatch.setattr("skysieve.api.result.write_report", lambda *_: None)
+    monkeypatch.setattr(
+        "skysieve.api.batch.finish_tasks", lambda work, items, **_: enumerate(map(work, items))
+    )
+
+
 @pytest.fixture(scope="session")
 def field_files(tmp_path_factory):
     """A small simulated field: cube.fits, catalog.csv and truth.fits."""

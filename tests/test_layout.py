@@ -11,9 +11,9 @@ import skysieve
 
 LAYERS = {"core": 0, "maps": 1, "stars": 1, "report": 2, "api": 3, "cli": 4}
 HALVES = {
-    "maps": "settings < pixels, model < data, power, identifiability, densities < inputs, fitting"
-    " < lagged, filtering < varying, moments < analysis < outputs < apply, simulate"
-    " < pipeline < experiment",
+    "maps": "settings < pixels, model < emission, data, power, identifiability, densities"
+    " < inputs, fitting < lagged, filtering < varying, moments < analysis < outputs"
+    " < apply, simulate < pipeline < experiment",
     "stars": "settings < inputs, solver < psf, simulate < noise, model, alignment < nebula"
     " < fit, planes < chapter, outputs < pipeline, combine < experiment",
 }

@@ -44,6 +44,7 @@ def assert_as_local(out, runs):
     assert not list(out.glob(".*partial*"))
 
 
+@pytest.mark.usefixtures("brisk")
 def test_it_passes_a_bad_item_skips_what_is_done_and_notices_changes(
     command, runs, field_files, tmp_path
 ):
@@ -187,7 +188,7 @@ def test_every_file_that_an_item_read_or_wrote_counts(patch_files, tmp_path):
 
 def test_what_works_alone_works_in_a_batch(field_files, tmp_path):
     cube = shutil.copy(field_files / "cube.fits", tmp_path / "no suffix")
-    assert gather_items(cube, None)[0].input == cube
+    assert gather_items([cube], None)[0].input == cube
     assert (
         make_plan("out", {"region": "2:30,2:30"}, {}, False, False).stars["region"] == "2:30,2:30"
     )

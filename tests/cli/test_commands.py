@@ -7,6 +7,7 @@ from astropy.io import fits
 
 import skysieve
 from skysieve.cli.commands import app
+from skysieve.stars.inputs.cube import open_cube
 
 
 def summary(folder):
@@ -24,6 +25,10 @@ def test_stars_writes_what_python_returns(command, field_files, star_result, tmp
     np.testing.assert_array_equal(fits.getdata(out / "spectra.fits", "FLUX"), star_result.flux)
     whole = fits.getdata(out / "model.fits") + fits.getdata(out / "residual.fits")
     np.testing.assert_allclose(whole, fits.getdata(cube), rtol=1e-4, atol=1e-2)
+    hint = open_cube(out / "model.fits").psf_hint  # from MPDAF's keywords
+    np.testing.assert_allclose(hint.fwhm, star_result.psf["fwhm"], rtol=0.01)
+    with fits.open(out / "starless.fits") as hdus:
+        assert all(hdu.verify_checksum() == 1 for hdu in hdus)
     assert {"writing", "report"} < summary(out)["seconds"].keys()
 
 

@@ -5,7 +5,7 @@ import pytest
 from astropy.io import fits
 
 from skysieve.core.errors import InputError
-from skysieve.core.fits import StreamedHdu, card_text, header_text, open_fits, write_fits
+from skysieve.core.fits import StreamedHdu, header_text, open_fits, write_fits
 
 
 @pytest.fixture
@@ -45,8 +45,8 @@ def test_any_text_stays_one_header_value(tmp_path):
 
 def test_an_hdu_streamed_in_any_order_is_the_one_that_astropy_writes(whole):
     values = np.arange(35, dtype="u1")
-    cards = card_text(fits.ImageHDU(values).header)
-    with whole.open("r+b") as file, StreamedHdu(file, cards) as hdu:
+    with StreamedHdu(whole, fits.ImageHDU(values).header) as hdu:
+        hdu.write(values[:12], 0)
         hdu.write(values[12:], 12)
         hdu.write(values[:12], 0)
     with open_fits(whole) as hdus:

@@ -14,12 +14,13 @@ from astropy.table import Table
 
 from skysieve.api.batch_items import Item, gather_items
 from skysieve.api.batch_state import Fingerprint, named_files
+from skysieve.api.keywords import public
 from skysieve.api.result import REPORT_NAME, Result, produce, running, write_report
 from skysieve.core.errors import InputError, SkysieveError
 from skysieve.core.folders import MANIFEST, refuse_replacing
 from skysieve.core.journal import Journal
 from skysieve.core.reads import watching
-from skysieve.core.settings import make_settings
+from skysieve.core.settings import convert, make_settings
 from skysieve.core.summary import FILE_NAME, make_summary, read_summary, write_summary
 from skysieve.core.workers import WorkerDiedError, finish_tasks
 from skysieve.maps.settings import MapSettings
@@ -88,8 +89,9 @@ class Plan:
         return run_stars(item.input, item.catalog, StarSettings(**self.stars), False, journal)
 
 
+@public()
 def run_batch(
-    inputs: Sequence[str | Path],
+    inputs: str | Path | Sequence[str | Path],
     out: str | Path,
     *,
     catalog: str | Path | None = None,
@@ -101,14 +103,46 @@ def run_batch(
     report: bool = True,
     progress: bool = False,
 ) -> Table:
-    """Run every item that is not finished, and return the table of outcomes.
+    """Run many cubes or map sets, each to a folder of its own. Call it again to resume.
 
-    `inputs` are cubes, run.toml files, or lists of them. `stars` and `maps` are the options of
-    `extract_spectra` and `separate_maps`. `overwrite` redoes only the items that have changed.
+    It starts processes, so a script must call it under `if __name__ == "__main__":`.
+
+    Parameters
+    ----------
+    inputs : path or list of paths
+        Cubes, run.toml files, or files that list them.
+    out : path
+        The folder for all the results.
+    catalog : path, optional
+        For the cubes that have none of their own.
+    stars, maps : dict, optional
+        Options of `extract_spectra` and `separate_maps`, for all items.
+    jobs : int, optional
+        The number of local processes. Default: one a core.
+    scheduler : str, optional
+        The address of a Dask scheduler, to use instead.
+    overwrite : bool
+        Redo the items whose inputs or options have changed.
+    report : bool
+        Write each item's report.html.
+    progress : bool
+        Print what the command would.
+
+    Returns
+    -------
+    Table
+        A row for each item: name, outcome, seconds, message and input. A bad item stops no other.
+
+    Examples
+    --------
+    >>> outcomes = skysieve.run_batch(["sky/run.toml"], "survey", maps={"lmax": 600}, report=False)
+    >>> outcomes["outcome"].tolist()
+    ['done']
     """
+    paths, catalog = convert("inputs", inputs, list[Path]), convert("catalog", catalog, Path | None)
     plan = make_plan(out, stars or {}, maps or {}, overwrite, report)
     with running(None, progress) as journal:
-        return run_items(inputs, catalog, plan, jobs, scheduler, journal)
+        return run_items(paths, catalog, plan, jobs, scheduler, journal)
 
 
 def make_plan(

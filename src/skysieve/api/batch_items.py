@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from os import PathLike
 from pathlib import Path
 
 from skysieve.api.inspect import is_fits_file
@@ -39,8 +38,7 @@ class Item:
 def gather_items(inputs: Sequence[str | Path], catalog: str | Path | None) -> list[Item]:
     """Each input is a cube, a run.toml or a list of them. `catalog` serves cubes that name none."""
     items: list[Item] = []
-    listed = [inputs] if isinstance(inputs, str | PathLike) else inputs
-    for path in (Path(each).absolute() for each in listed):
+    for path in (Path(each).absolute() for each in inputs):
         single = is_run_file(path) or is_fits_file(path)
         items += [Item(path)] if single else _listed(path)
     if not items:

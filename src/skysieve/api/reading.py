@@ -1,8 +1,11 @@
 """Stored results, whichever command wrote them."""
 
+from __future__ import annotations  # or `inspect.signature` would need the names put off below
+
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from skysieve.api.keywords import public
 from skysieve.api.result import remembering
 from skysieve.core.summary import read_summary
 
@@ -11,8 +14,30 @@ if TYPE_CHECKING:
     from skysieve.api.stars import StarResult
 
 
+@public()
 def read_result(path: str | Path) -> StarResult | AppliedMaps:
-    """The result of `stars`, `combine`, `maps` or `apply`, from its folder or a file in it."""
+    """A stored result, whole, whichever release wrote it.
+
+    Parameters
+    ----------
+    path : path
+        A folder that `stars`, `combine`, `maps` or `apply` wrote, or a file in it.
+
+    Returns
+    -------
+    StarResult, MapResult or AppliedMaps
+        As it was when it was written.
+
+    Raises
+    ------
+    InputError
+        If the folder holds no such result, or is damaged.
+
+    Examples
+    --------
+    >>> type(skysieve.read_result("stars/spectra.fits")).__name__
+    'StarResult'
+    """
     return remembering(lambda: _read(Path(path).parent if Path(path).is_file() else Path(path)))
 
 

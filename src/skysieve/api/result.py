@@ -1,5 +1,7 @@
 """What every result can do, and how one gets from a computation to its folder."""
 
+from __future__ import annotations  # or `inspect.signature` would need the names put off below
+
 import contextlib
 import warnings
 from abc import ABC, abstractmethod
@@ -8,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, cast
 
+from skysieve.api.keywords import public
 from skysieve.core.errors import InputError, UntrustedWarning, suggest
 from skysieve.core.folders import staged_folder
 from skysieve.core.journal import Journal
@@ -28,6 +31,7 @@ class Result(ABC):
     """Subclasses import their figures inside `page`, so a run with no report loads no plotting."""
 
     summary: Summary
+    """The content of summary.json."""
     _sources: tuple[Path, ...] = ()
     """The files that it was made from, which writing it must not replace."""
 
@@ -50,8 +54,19 @@ class Result(ABC):
         """If false, `summary["problems"]` says why."""
         return bool(self.summary["trusted"])
 
+    @public()
     def write(self, out: str | Path, *, overwrite: bool = False, report: bool = True) -> Path:
-        """Write the folder that the command would. It appears whole or not at all."""
+        """Write the folder that the command would, and return it. It appears whole or not at all.
+
+        Parameters
+        ----------
+        out : path
+            The folder to write.
+        overwrite : bool
+            Replace an earlier result there, unless this one was made or read from its files.
+        report : bool
+            Write report.html.
+        """
         produce(lambda *_: used(self), out, Journal(), overwrite=overwrite, report=report)
         return Path(out)
 
@@ -61,7 +76,7 @@ class Result(ABC):
         return tuple(plot.name for plot in self.page().plots)
 
     def figure(self, name: str) -> Figure:
-        """One of the report's figures."""
+        """One of the report's figures, as a Matplotlib figure."""
         plots = {plot.name: plot for plot in self.page().plots}
         if name not in plots:
             raise InputError("figure", f"'{name}' is unknown", suggest(name, plots))
@@ -112,7 +127,9 @@ def remembering[Made: Result](make: Callable[[], Made]) -> Made:
     return result
 
 
-def call[Made: Result](job: Callable[[Journal], Made], threads: int | None, progress: bool) -> Made:
+def call[Made: Result](
+    job: Callable[[Journal], Made], threads: int | None, progress: bool = False
+) -> Made:
     """Run a job for a caller in Python."""
     with running(threads, progress) as journal:
         return remembering(lambda: job(journal))

@@ -1,29 +1,51 @@
 """Spectra from a crowded cube."""
 
-from collections.abc import Sequence
+from __future__ import annotations  # or `inspect.signature` would need the names put off below
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
+from astropy.io.fits import HDUList
+from astropy.nddata import NDData
+from astropy.table import Table
+from astropy.units import Quantity
+from numpy.typing import ArrayLike
+
+from skysieve.api.keywords import options_of, public
 from skysieve.api.result import Result, call, produce, used
 from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal
-from skysieve.core.settings import make_settings
+from skysieve.core.settings import convert as convert_value
 from skysieve.core.summary import Summary, make_summary
 from skysieve.report.page import Listing, Page
 from skysieve.stars.combine import exposures
 from skysieve.stars.outputs import convert
 from skysieve.stars.outputs.export import INDEX_NAME, Style, export_spectra
 from skysieve.stars.outputs.result import Spectra, star_rows, write_spectra
-from skysieve.stars.settings import StarSettings
+from skysieve.stars.settings import Method, PsfChoice, StarSettings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 class StarResult(Spectra, Result):
-    """The fields of `Spectra`, with files, figures and conversions. A star is named by its id."""
+    """Spectra, from `extract_spectra`, `combine_spectra` or `read_result`.
+
+    A star is named by its id. Positions are zero-based pixels of the cube.
+
+    Examples
+    --------
+    >>> result = skysieve.read_result("stars")
+    >>> brightest = result.stars["id"][result.stars["snr"].argmax()]
+    >>> result.to_table(id=brightest).colnames[:4]
+    ['wavelength', 'flux', 'uncertainty', 'dq']
+    >>> result.to_nddata(id=brightest).data.shape
+    (24,)
+    >>> folder = result.export("spectra", ids=[brightest], style="table")
+    """
 
     to_spectrum = convert.to_spectrum
     to_nddata = convert.to_nddata
@@ -39,10 +61,12 @@ class StarResult(Spectra, Result):
         return page(self)
 
     def plot_spectrum(self, id: object) -> Figure:
+        """A Matplotlib figure of the flux and error of the star with this id."""
         from skysieve.report.star_figures import spectrum_figure
 
         return spectrum_figure(self, star_rows(self, [id])[0])
 
+    @public()
     def export(
         self,
         out: str | Path,
@@ -52,7 +76,21 @@ class StarResult(Spectra, Result):
         min_snr: float | None = None,
         overwrite: bool = False,
     ) -> Path:
-        """Write one file a star, as `skysieve export` does."""
+        """Write one file a star, as `skysieve export` does, and return the folder.
+
+        Parameters
+        ----------
+        out : path
+            The folder to write.
+        style : {"pampelmuse", "table"}
+            As PampelMuse writes them, for spexxy; or as tables, for specutils.
+        ids : list, optional
+            Only these stars.
+        min_snr : float, optional
+            Only stars with at least this signal-to-noise.
+        overwrite : bool
+            Replace an earlier export in that folder.
+        """
 
         def job(journal: Journal, folder: Path) -> Result:
             return run_export(used(self), style, ids, min_snr, journal, folder)
@@ -65,24 +103,76 @@ class StarResult(Spectra, Result):
         return f"<StarResult: {stars:,} stars, {planes:,} planes, trusted={self.trusted}>"
 
 
+@public(StarSettings)
 def extract_spectra(
-    cube: Any,
-    catalog: Any = None,
+    cube: str | Path | HDUList | NDData,
+    catalog: str | Path | Table | None = None,
     *,
     threads: int | None = None,
     progress: bool = False,
     out: str | Path | None = None,
     overwrite: bool = False,
     cubes: bool = False,
-    **options: Any,
+    method: Method = "joint",
+    nonnegative: bool = False,
+    weighted: bool = True,
+    psf: PsfChoice = "auto",
+    background_spacing: float | Quantity | None = None,
+    mag_limit: float | None = None,
+    include: Sequence[int | str] = (),
+    exclude: Sequence[int | str] = (),
+    find_missing: bool = True,
+    refine_positions: bool = True,
+    mag_column: str | None = None,
+    epoch: float | None = None,
+    wavelength_range: tuple[float, float] | Quantity | None = None,
+    region: str | Path | ArrayLike | None = None,
+    extensions: Sequence[str] = (),
+    wavelength_unit: str | None = None,
+    spaxel_size: float | Sequence[float] | Quantity = (),
+    medium: Literal["air", "vacuum"] | None = None,
+    filter: str | Path | Table | None = None,
 ) -> StarResult:
-    """A spectrum with errors for each star that can be resolved.
+    """A spectrum with errors for each star of a cube that can be resolved.
 
-    `cube` is a path, an HDUList or an NDData. `catalog` is a path or a table; with none, the stars
-    are found in the cube. `options` are the fields of `StarSettings`. With `out`, the result is
-    also written there; `cubes` then adds the model and residual cubes, which are never in memory.
+    Parameters
+    ----------
+    cube : path, HDUList or NDData
+        [plane, y, x], with a wavelength axis and, if it has them, its noise and mask.
+    catalog : path or table, optional
+        Columns ra and dec in degrees, or x and y in zero-based pixels of the cube; and id and mag
+        if they are known. With none, the stars are found in the cube.
+    threads : int, optional
+        The number of cores to use. Default: all.
+    progress : bool
+        Print what the command would.
+    out : path, optional
+        Also write the result in this folder.
+    overwrite : bool
+        Replace an earlier result there.
+    cubes : bool
+        Add the cubes of `skysieve stars --cubes` to `out`. They are never held in memory.
+
+    Returns
+    -------
+    StarResult
+        Its `flux` and `error` are [star, plane] in the cube's unit, at `wavelength` in Angstrom.
+
+    Raises
+    ------
+    InputError
+        If an input or an option cannot be used.
+    FitError
+        If no star can be measured.
+
+    Examples
+    --------
+    >>> result = skysieve.extract_spectra("field/cube.fits", "field/catalog.csv", mag_limit=20)
+    >>> result.trusted, result.flux.shape[1], float(result.wavelength[0])
+    (True, 24, 4750.0)
+    >>> folder = result.write("stars", report=False)
     """
-    settings = make_settings(StarSettings, options)
+    settings = StarSettings(**options_of(StarSettings, locals()))
     if cubes and out is None:
         raise InputError("cubes", "they have no folder to go to", "Give out too")
     job = partial(run_stars, cube, catalog, settings, cubes)
@@ -91,10 +181,38 @@ def extract_spectra(
     return call(partial(produce, job, out, overwrite=overwrite, report=True), threads, progress)
 
 
+@public()
 def combine_spectra(
     results: Sequence[Spectra | str | Path], *, threads: int | None = None, progress: bool = False
 ) -> StarResult:
-    """Merge extractions of one field, given as results or as their folders, star by star."""
+    """Merge the spectra of several exposures of one field, star by star.
+
+    Parameters
+    ----------
+    results : list of StarResult or path
+        Two or more extractions, or their folders, made with the same catalogue.
+    threads : int, optional
+        The number of cores to use. Default: all.
+    progress : bool
+        Print what the command would.
+
+    Returns
+    -------
+    StarResult
+        On the first exposure's wavelengths and in its unit, with a row for each in `exposures`.
+
+    Raises
+    ------
+    InputError
+        If an exposure is given twice, or the exposures cannot be put on one scale and frame.
+
+    Examples
+    --------
+    >>> red = skysieve.simulate_stars(size=40, planes=24, stars=20, wavelength_range=(5350, 9950))
+    >>> second = skysieve.extract_spectra(red.cube, red.catalog)
+    >>> skysieve.combine_spectra(["stars", second]).flux.shape[1]
+    27
+    """
     return call(partial(run_combine, results), threads, progress)
 
 
@@ -112,8 +230,12 @@ def run_stars(
 
 
 def run_combine(results: Sequence[Spectra | str | Path], journal: Journal) -> StarResult:
-    listed = [results] if isinstance(results, str | Path | Spectra) else results
-    return StarResult._adopt(exposures.combine_spectra(list(map(used, listed)), journal))
+    several = isinstance(results, Iterable) and not isinstance(results, str)
+    sources = [
+        used(each) if isinstance(each, Spectra) else convert_value("results", each, Path)
+        for each in (results if several else [results])
+    ]
+    return StarResult._adopt(exposures.combine_spectra(sources, journal))
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,44 @@ from typing import Any
 
 
 class SkysieveError(Exception):
-    """A failure that is explained to the user, with no traceback."""
+    """A failure that is explained to the user: an `InputError` or a `FitError`.
+
+    Examples
+    --------
+    >>> issubclass(skysieve.InputError, skysieve.SkysieveError)
+    True
+    """
 
     exit_status = 1
 
 
 class FitError(SkysieveError):
-    """The input was understood, but no result could be fitted to it."""
+    """The input was understood, but no result could be fitted to it. The command exits 1.
+
+    Examples
+    --------
+    >>> skysieve.FitError.exit_status
+    1
+    """
 
 
 class InputError(SkysieveError, ValueError):
-    """Bad input. `source` is the file, option or argument at fault.
+    """Bad input. The command exits 2.
 
-    If a fact is missing that the user can supply, `key` is the setting that does so.
+    Attributes
+    ----------
+    source, cause, remedy : str
+        The file, option or argument at fault; what is wrong with it; and what to do.
+    key : str or None
+        The setting that supplies what is missing or wrong, if one does.
+
+    Examples
+    --------
+    >>> try:
+    ...     skysieve.extract_spectra("nowhere.fits")
+    ... except skysieve.InputError as error:
+    ...     print(error.source, error.cause, sep=": ")
+    nowhere.fits: there is no such file
     """
 
     exit_status = 2
@@ -33,7 +58,14 @@ class InputError(SkysieveError, ValueError):
 
 
 class UntrustedWarning(UserWarning):
-    """A result was made, but it cannot be trusted. The command exits 1 for it."""
+    """A result was made, but it cannot be trusted. The command exits 1 for it.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=skysieve.UntrustedWarning):
+    ...     result = skysieve.separate_maps("sky/run.toml")  # raises unless it is trusted
+    """
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, Self
 
 import numpy as np
 from astropy.io import fits
@@ -81,28 +81,34 @@ def write_fits(path: Path, hdus: Sequence[Any]) -> None:
 
 
 class StreamedHdu:
-    """An HDU at the end of an open file, with data written in pieces. Use it in a `with` block.
+    """An HDU added to a file, with data written in pieces. Use it in a `with` block.
 
-    `cards` are its `card_text`. Its checksums are written when the block ends.
+    Its room is taken at once, so another may follow it. Its checksums are written at the end.
     """
 
-    def __init__(self, file: BinaryIO, cards: str) -> None:
-        self._file, self._cards, self._lock = file, cards, threading.Lock()
-        self._header_at = file.seek(0, os.SEEK_END)
-        self._data_at = self._header_at + file.write(header_bytes(cards, 0))
-        self._size = self._sum = 0
+    def __init__(self, path: Path, header: fits.Header) -> None:
+        self._file, self._cards, self._lock = path.open("r+b"), card_text(header), threading.Lock()
+        self._header_at = self._file.seek(0, os.SEEK_END)
+        self._data_at = self._header_at + len(header_bytes(self._cards, 0))
+        self._next, self._sums = 0, dict[int, int]()
+        try:
+            self._file.truncate(self._data_at + header.data_size_padded)
+        except OSError:
+            self._file.close()
+            raise
 
     def write(self, values: Array, at: int | None = None) -> None:
-        """Store big-endian `values` from byte `at` of the data on, or after all before them.
+        """Store big-endian `values` from byte `at` of the data on, or after the last piece.
 
-        Pieces start on multiples of four bytes, and may come in any order and from any thread.
+        Pieces start on multiples of four bytes. They may come in any order and from any thread,
+        and one may be written again, whole.
         """
         data = np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
         whole = len(data) // 4 * 4
         part = word_sum(data[:whole], word_sum(bytes(data[whole:]).ljust(4, b"\0")))
         with self._lock:
-            at = self._size if at is None else at
-            self._size, self._sum = max(self._size, at + len(data)), self._sum + part
+            at = self._next if at is None else at
+            self._next, self._sums[at] = at + len(data), part
             self._file.seek(self._data_at + at)
             self._file.write(data)
 
@@ -110,11 +116,10 @@ class StreamedHdu:
         return self
 
     def __exit__(self, error: object, *_: object) -> None:
-        if error is None:
-            self._file.seek(self._header_at)
-            self._file.write(header_bytes(self._cards, word_sum(b"", self._sum)))
-            self._file.seek(self._data_at + self._size)
-            self._file.write(bytes(padding(self._size)))
+        with self._file as file:
+            if error is None:
+                file.seek(self._header_at)
+                file.write(header_bytes(self._cards, word_sum(b"", sum(self._sums.values()))))
 
 
 def padding(size: int) -> int:

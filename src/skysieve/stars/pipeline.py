@@ -17,10 +17,10 @@ from skysieve.stars.inputs.passband import read_passband
 from skysieve.stars.model.scene import Scene
 from skysieve.stars.nebula.glow import find_glow
 from skysieve.stars.noise.variance import Reader, measure_noise
-from skysieve.stars.outputs.cube_writer import CubeWriter
+from skysieve.stars.outputs.cube_writer import CubeWriter, add_cards
 from skysieve.stars.outputs.photometry import check_magnitudes
 from skysieve.stars.outputs.products import gather
-from skysieve.stars.outputs.result import Spectra
+from skysieve.stars.outputs.result import Spectra, fsf_header
 from skysieve.stars.outputs.star_table import make_star_table
 from skysieve.stars.outputs.verdict import judge
 from skysieve.stars.planes.batch import Batch, Refit
@@ -76,6 +76,8 @@ def extract(
     with journal.stage("gather"):
         star_table = make_star_table(scene, catalog, settings)
         spectra = gather(cube, scene, solution, star_table)
+        for path in cubes_folder.glob("*.fits") if cubes_folder else ():
+            add_cards(path, fsf_header(spectra.psf))
         quality = judge(scene, spectra, cube.has_variance, journal)
         if passband is not None:
             quality["magnitudes"] = check_magnitudes(spectra, passband, journal)

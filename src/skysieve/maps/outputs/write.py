@@ -8,7 +8,7 @@ import numpy as np
 from astropy.io import fits
 
 from skysieve.core.arrays import Array
-from skysieve.core.fits import StreamedHdu, card_text, header_text, open_fits, write_fits
+from skysieve.core.fits import StreamedHdu, header_text, open_fits, write_fits
 from skysieve.maps.data.channels import Channel
 from skysieve.maps.inputs.images import read_wcs
 from skysieve.maps.inputs.opening import open_source
@@ -44,7 +44,7 @@ def write_map(
         header.update(extra)
         write_fits(path, [fits.PrimaryHDU()])
         # A few rows at a time: astropy would hold two more copies of the table.
-        with path.open("r+b") as file, StreamedHdu(file, card_text(header)) as table:
+        with StreamedHdu(path, header) as table:
             for rows in chunks:
                 table.write(rows)
     else:

@@ -216,7 +216,8 @@ def _usable(name: str, voxels: Voxels, parts: dict[str, str], journal: Journal) 
         cause = f"every voxel is flagged as bad by {parts['flags']}"
         remedy = "A mask is 0 where the data are good. Invert it, or leave it out with --extensions"
         raise InputError(name, cause, remedy)
-    raise InputError(name, f"every value of {parts['data']} is NaN or zero", "Check the reduction")
+    cause = f"it has no usable voxels: every value of {parts['data']} is NaN or zero"
+    raise InputError(name, cause, "Check the reduction")
 
 
 def _medium(stated: Medium | None, given: Medium | None, journal: Journal) -> Medium | None:

@@ -41,7 +41,7 @@ def to_nddata(spectra: Spectra, id: object = None) -> NDData:
 
 
 def to_table(spectra: Spectra, id: object) -> QTable:
-    """The columns wavelength, flux, uncertainty and dq of this star, and `shared_errors`."""
+    """A `QTable` of this star's wavelength, flux, uncertainty, dq and shared errors."""
     flux, parts = _parts(spectra, id)
     dq = spectra.dq[star_rows(spectra, [id])[0]]
     columns = [spectra.wavelength * u.AA, flux, parts["uncertainty"].quantity, dq]

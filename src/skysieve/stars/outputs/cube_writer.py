@@ -1,21 +1,22 @@
 """Writing a cube a few planes at a time."""
 
-import math
-import threading
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from astropy.io import fits
 
 from skysieve.core.arrays import Array
-from skysieve.core.fits import card_text, hdu_bytes, header_bytes, padding, stamp, word_sum
+from skysieve.core.fits import StreamedHdu, card_text, hdu_bytes, stamp
 from skysieve.stars.inputs.cube import Cube
 from skysieve.stars.inputs.headers import sky_cards
 from skysieve.stars.inputs.wavelengths import TABLE_NAME, wavelength_table
 
 _SAFE_SCALE = 1e12
 """Further from 1, a variance may not fit in float32."""
+_ROOM = " " * 20 * fits.Card.length
+"""Blank cards, for the PSF, which is known only once the planes are written."""
 
 
 class CubeWriter:
@@ -33,45 +34,37 @@ class CubeWriter:
         kinds = {"DATA": ">f4"}
         if with_variance:
             kinds["STAT"] = ">f4" if 1 / _SAFE_SCALE < cube.scale < _SAFE_SCALE else ">f8"
-        self._cube, self._types = cube, [np.dtype(kind) for kind in kinds.values()]
-        self._cards = [card_text(_header(cube, *each)) for each in kinds.items()]
-        self._lock = threading.Lock()
-        self._sums: list[dict[int, int]] = [{} for _ in kinds]
-        self._file = path.open("xb")
-        self._end = self._file.write(hdu_bytes(card_text(primary)))
-        self._data_at = []
-        for cards, kind in zip(self._cards, self._types, strict=True):
-            size = kind.itemsize * math.prod(cube.shape)
-            self._data_at.append(self._end + len(header_bytes(cards, 0)))
-            self._end = self._data_at[-1] + size + padding(size)
+        path.write_bytes(hdu_bytes(card_text(primary) + _ROOM))
+        with ExitStack() as stack:
+            self._parts = [
+                (stack.enter_context(StreamedHdu(path, _header(cube, name, kind))), kind)
+                for name, kind in kinds.items()
+            ]
+            if cube.spectral_header.get("PS1_0") == TABLE_NAME:
+                with StreamedHdu(path, wavelength_table(cube.wavelength).header) as table:
+                    table.write(cube.wavelength.astype(">f8"))
+            self._open = stack.pop_all()
 
     def write(self, start: int, *images: Array) -> None:
         """Store each extension's [plane, y, x] from plane `start` on."""
-        for index, planes in enumerate(images):
-            values = np.ascontiguousarray(planes, self._types[index])
-            data = values.reshape(-1).view(np.uint8).data
-            self._sums[index][start] = word_sum(data)
-            with self._lock:
-                self._file.seek(self._data_at[index] + start * values[0].nbytes)
-                self._file.write(data)
+        for (hdu, kind), planes in zip(self._parts, images, strict=True):
+            values = np.ascontiguousarray(planes, kind)
+            hdu.write(values, start * values[0].nbytes)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, error: object, *_: object) -> None:
-        with self._file as file:
-            if error is not None:
-                return
-            file.truncate(self._end)
-            for cards, at, sums in zip(self._cards, self._data_at, self._sums, strict=True):
-                header = header_bytes(cards, word_sum(b"", sum(sums.values())))
-                file.seek(at - len(header))
-                file.write(header)
-            file.seek(self._end)
-            if self._cube.spectral_header.get("PS1_0") == TABLE_NAME:
-                table = wavelength_table(self._cube.wavelength)
-                data = self._cube.wavelength.astype(">f8").tobytes()
-                file.write(hdu_bytes(card_text(table.header), data))
+    def __exit__(self, *error: Any) -> None:
+        self._open.__exit__(*error)
+
+
+def add_cards(path: Path, cards: fits.Header) -> None:
+    """Put cards in the room that a `CubeWriter` left in its primary header. No data move."""
+    with path.open("r+b") as file:
+        text = card_text(fits.Header.fromfile(file))
+        own = text[: text.rindex("CHECKSUM=") - len(_ROOM)]
+        file.seek(0)
+        file.write(hdu_bytes(own + card_text(cards).ljust(len(_ROOM))))
 
 
 def _header(cube: Cube, name: str, kind: str) -> fits.Header:

@@ -103,7 +103,7 @@ def write_spectra(spectra: Spectra, folder: Path) -> None:
     axes.update({key: spectra.header[key] for key in _REPEATED_CARDS if key in spectra.header})
     unit = fits.Header({"BUNIT": spectra.unit})
     hdus = [
-        fits.PrimaryHDU(header=spectra.header + _fsf(spectra.psf)),
+        fits.PrimaryHDU(header=spectra.header + fsf_header(spectra.psf)),
         fits.ImageHDU(spectra.flux, axes + unit, "FLUX"),
         fits.ImageHDU(spectra.error, axes + unit, "ERR"),
         fits.ImageHDU(spectra.dq, axes, "DQ"),
@@ -155,7 +155,7 @@ def read_spectra(folder: Path, *, mapped: bool = False) -> Spectra:
         )
 
 
-def _fsf(psf: Table) -> fits.Header:
+def fsf_header(psf: Table) -> fits.Header:
     """MPDAF's keywords hold one Moffat profile, so they would misstate a PSF with a halo."""
     if not len(psf) or np.any(psf["halo_fraction"] > 0):
         return fits.Header()
