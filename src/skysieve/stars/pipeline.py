@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,11 @@ import numpy as np
 from skysieve.core.journal import Journal
 from skysieve.core.summary import make_summary
 from skysieve.stars.fit.scene_fit import fit_scene
-from skysieve.stars.inputs.catalog import named_rows, read_catalog
+from skysieve.stars.inputs.catalog import Catalog, named_rows, read_catalog
 from skysieve.stars.inputs.cube import Cube, open_cube
 from skysieve.stars.inputs.passband import read_passband
 from skysieve.stars.model.scene import Scene
-from skysieve.stars.nebula.glow import find_glow
+from skysieve.stars.nebula.glow import Glow, find_glow, has_bright_line
 from skysieve.stars.noise.variance import Reader, measure_noise
 from skysieve.stars.outputs.cube_writer import CubeWriter, add_cards
 from skysieve.stars.outputs.photometry import check_magnitudes
@@ -61,18 +62,16 @@ def extract(
             None if settings.filter is None else read_passband(settings.filter, cube.wavelength)
         )
         reader = measure_noise(cube)
-    scene = fit_scene(reader, catalog, settings, journal)
+    glow = _glow(reader, catalog, settings, journal)
+    scene = fit_scene(glow.removed_from(reader) if glow else reader, catalog, settings, journal)
+    scene = glow.added_to(scene, cube.wavelength) if glow else scene
     make_star_table(scene, catalog, settings)  # to refuse options that leave no star, early
     with _cubes(cubes_folder, cube) as keep:
         with journal.stage("solve planes", cube.shape[0]) as advance:
-            passes = Passes(reader, settings, _other_method(reader, scene, settings), keep)
+            passes = Passes(reader, settings, glow, _other_method(reader, scene, settings), keep)
             tally = passes.first(scene, advance)
-            glow = find_glow(tally.source(), scene, passes.room)
-        if glow:
-            scene = fit_scene(glow.removed_from(reader), catalog, settings, journal)
-            scene = glow.added_to(scene, cube.wavelength)
         with journal.stage("separate lines"):
-            scene, solution = passes.finish(tally, scene, glow)
+            scene, solution = passes.finish(tally)
     with journal.stage("gather"):
         star_table = make_star_table(scene, catalog, settings)
         spectra = gather(cube, scene, solution, star_table)
@@ -86,6 +85,19 @@ def extract(
         "stars", journal, inputs=inputs, settings=settings, quality=quality
     )
     return spectra
+
+
+def _glow(
+    reader: Reader, catalog: Catalog | None, settings: StarSettings, journal: Journal
+) -> Glow | None:
+    """A bright nebula's continuum, from a rough extraction that does not look for missing stars."""
+    if not has_bright_line(reader.cube):
+        return None
+    with journal.stage("find nebula"):
+        psf = "moffat" if settings.psf == "auto" else settings.psf
+        rough = replace(settings, find_missing=False, refine_positions=False, psf=psf)
+        scene, passes = fit_scene(reader, catalog, rough, Journal()), Passes(reader, StarSettings())
+        return find_glow(passes.first(scene).source(), scene, passes.room)
 
 
 def _other_method(

@@ -8,8 +8,8 @@ import numpy as np
 from skysieve.core.arrays import Array, Flags
 from skysieve.stars.inputs.cube import Cube
 from skysieve.stars.model.scene import Scene
-from skysieve.stars.model.star_list import Role
 from skysieve.stars.nebula.lines import Source, line_images, mean_image, runs
+from skysieve.stars.nebula.peaks import FEWEST_PLANES
 from skysieve.stars.nebula.separation import separate_gas
 from skysieve.stars.noise.variance import Reader, Workspace
 from skysieve.stars.solver.lanes import fill, in_all_lanes
@@ -18,6 +18,11 @@ from skysieve.stars.solver.stamps import Stamps
 from skysieve.stars.solver.surface import Surface
 from skysieve.stars.solver.system import Background, Stars
 
+_BRIGHTEST = (6562.8, 5006.8, 4861.3, 21661.0, 12822.0)
+"""Angstrom. The first that the cube covers is probed."""
+_SHIFT, _MOST_PROBED, _SAMPLE = 3e-3, 64, 2000
+_BRIGHT = 30.0
+"""The structure in one plane of a line, over the noise beside it."""
 _LEAST_WIDTH = 500.0
 """Angstrom: a low equivalent width for a nebula's brightest line."""
 _NOTICED = 0.2
@@ -59,23 +64,37 @@ class _Cleared(Cube):
         return data, variance
 
 
+def has_bright_line(cube: Cube) -> bool:
+    """From a few planes, before any fit: whether a nebula may be so bright that it has a `Glow`."""
+    for line in _BRIGHTEST:
+        near = np.flatnonzero(np.abs(cube.wavelength / line - 1) < _SHIFT)
+        if near.size:
+            count = int(np.clip(len(near), FEWEST_PLANES, _MOST_PROBED))
+            start = max(min(near[len(near) // 2] - count // 2, cube.shape[0] - count), 0)
+            planes = cube.read(start, start + count)[0]
+            sample = planes.reshape(len(planes), -1)[:, :: 1 + planes[0].size // _SAMPLE]
+            sample = sample[np.isfinite(sample).any(axis=1)]
+            sample = sample[:, np.isfinite(sample).all(axis=0)]
+            if len(sample) >= FEWEST_PLANES and sample.size:
+                excess = sample - np.median(sample, axis=0)
+                low, high = np.quantile(excess, [0.5, 0.97], axis=1)
+                noise = np.median(np.abs(excess - low[:, None]), axis=1).min() / 0.6745
+                return bool(np.max(np.minimum(high, high - low)) > _BRIGHT * noise)
+    return False
+
+
 def find_glow(source: Source, scene: Scene, room: Workspace) -> Glow | None:
     """None unless some line is so bright that its continuum could matter."""
-    if not source.nebular.any():
+    wavelength, band = source.reader.cube.wavelength, scene.reference
+    if not (planes := np.flatnonzero(source.nebular)).size:
         return None
-    wavelength, band, planes = (
-        source.reader.cube.wavelength,
-        scene.reference,
-        np.flatnonzero(source.nebular),
-    )
     line = max((planes[run] for run in runs(planes)), key=lambda line: source.structure[line].sum())
-    line = line[np.abs(line - np.average(line, weights=source.structure[line])) <= _PLANES / 2]
-    share = np.gradient(wavelength)[line].astype(np.float32) / _LEAST_WIDTH
-    rough = np.tensordot(share, np.nan_to_num(line_images(source, line, room)[0]), 1)
-    if rough[band.live].std() < _NOTICED * band.plane_noise:
-        return None
-    gas = separate_gas(source, scene, line, room)
-    image = np.tensordot(share, [each.image for each in gas.values()], 1)
+    middle = line[np.argmax(source.structure[line])]
+    line = line[np.abs(line - middle) <= _PLANES // 2]
+    share = np.gradient(wavelength)[line][None].astype(np.float32) / _LEAST_WIDTH
+    images, variance = line_images(source, line, room)
+    total = np.tensordot(share, images, 1), np.tensordot(share**2, variance, 1)
+    image = separate_gas(scene, middle[None], wavelength, *total)[middle].image
     if image[band.live].std() < _NOTICED * band.plane_noise:
         return None
     amplitude = np.interp(wavelength, scene.wavelengths, _amplitudes(source, scene, image, room))
@@ -84,22 +103,13 @@ def find_glow(source: Source, scene: Scene, room: Workspace) -> Glow | None:
 
 def _amplitudes(source: Source, scene: Scene, image: Array, room: Workspace) -> Array:
     """[band]: how much of `image` the clean planes hold, beside the stars and a tilted plane."""
-    optics, band, listed = scene.optics, scene.reference, scene.star_list
-    # The faint stars that were found may be the nebula's own knots.
-    real = ~(listed.found & (listed.role == Role.UNRESOLVED))
-    left, distance = (
-        [],
-        np.abs(source.reader.cube.wavelength[source.clean] - scene.wavelengths[:, None]),
-    )
-    for index, wavelength in enumerate(scene.wavelengths):
-        flux = listed.flux * scene.scales[index] * real
+    optics, band, listed, left = scene.optics, scene.reference, scene.star_list, []
+    for index, at in enumerate(scene.wavelengths):
+        flux = listed.flux * scene.scales[index]
         flux[listed.solved] = scene.flux[index]
-        light = mean_image(
-            source, np.sort(source.clean[np.argsort(distance[index])[:_PLANES]]), room
-        )
-        left.append(
-            light - optics.psf(wavelength).image(optics.positions(listed.xy, wavelength), flux)
-        )
+        nearest = np.argsort(np.abs(source.reader.cube.wavelength[source.clean] - at))[:_PLANES]
+        light = mean_image(source, np.sort(source.clean[nearest]), room)
+        left.append(light - optics.psf(at).image(optics.positions(listed.xy, at), flux))
     residual, brightness = fill(np.dstack(left)), scene.flux.mean(axis=0)
     values = optics.psf(band.wavelength).stamps(scene.positions(band.wavelength), scene.boxes)
     stars = Stars(Stamps(scene.boxes, values[None]), band.plane_weights, 0 * brightness, brightness)

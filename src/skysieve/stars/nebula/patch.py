@@ -22,7 +22,7 @@ _BLUR, _FLOOR = 1.0, 0.2
 """In FWHM, and of the mean brightness: what the first component's structure is scaled by."""
 _SKY = 100.0
 """In units of the noise: how far the level of the sky may be off."""
-_MOST_ROUNDS = 3
+_MOST_ROUNDS = 2
 _SIMULATIONS = 6
 _NEIGHBOURHOOD = 1.0
 """In FWHM: the standard deviation of the window in which a star's error is checked."""

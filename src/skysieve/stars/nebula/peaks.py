@@ -19,6 +19,8 @@ _STRONG, _WEAK = 6.0, 4.0
 """Standard deviations. Noise reaches the first in one of some twenty whole MUSE cubes."""
 _AROUND = 4.0
 """In FWHM."""
+_ABOVE_MEDIAN = 3.0
+"""A peak is so many times the median size around it."""
 _GAS = 1.3
 """There is gas around a peak if half the places there reach this height in the busiest plane."""
 _SAMPLE = 499
@@ -31,6 +33,7 @@ class Search:
 
     def __init__(self, shape: list[int], step: int, fwhm: float) -> None:
         self._step, self._apart, self._lock = step, round(max(fwhm, 2) / step), Lock()
+        self._reach = (round(_AROUND * self._apart),) * 2
         self._busiest = (0.0, 0), np.zeros(shape)
         self._found: dict[int, list[tuple[int, int, int, bool]]] = {}
 
@@ -51,16 +54,18 @@ class Search:
             *np.unravel_index(high[: 50 * _MOST_PEAKS], height.shape), strict=True
         ):
             top = height[y, x, lane]
-            if top >= height[_near((y, x, lane), (self._apart, self._apart, 3))].max():
+            if top < height[_near((y, x, lane), (self._apart, self._apart, 3))].max():
+                continue
+            around = np.abs(height[..., lane][_near((y, x), self._reach)])
+            if 2 * np.count_nonzero(around > top / _ABOVE_MEDIAN) < np.count_nonzero(around):
                 found.append((y, x, start + lane, top > _STRONG))
         del found[_MOST_PEAKS:]
 
     def peaks(self) -> Array:
         """Records of `PEAK`."""
-        reach = (round(_AROUND * self._apart),) * 2
 
         def on_gas(y: int, x: int) -> bool:
-            around = self._busiest[1][_near((y, x), reach)]
+            around = self._busiest[1][_near((y, x), self._reach)]
             return bool(2 * np.sum(around > _GAS) > np.count_nonzero(around))
 
         rows = [

@@ -10,11 +10,9 @@ from skysieve.core.threads import thread_map
 from skysieve.stars.model.scene import Scene
 from skysieve.stars.model.star_list import CONSTRAINT
 from skysieve.stars.nebula.boxes import meeting, star_images
-from skysieve.stars.nebula.lines import Source, line_images
 from skysieve.stars.nebula.modes import Modes
 from skysieve.stars.nebula.patch import Patch, separate
 from skysieve.stars.nebula.sharing import find_lines, share
-from skysieve.stars.noise.variance import Workspace
 
 _INNER, _MARGIN = 8.0, 1.75
 """In FWHM: the part of a patch that gives stars their fluxes, and the margin around it."""
@@ -53,10 +51,11 @@ class _Strip:
     blend: Array
 
 
-def separate_gas(source: Source, scene: Scene, planes: Array, room: Workspace) -> dict[int, Gas]:
-    """By plane."""
-    images, variance = line_images(source, planes, room)
-    wavelength, optics = source.reader.cube.wavelength[planes], scene.optics
+def separate_gas(
+    scene: Scene, planes: Array, wavelength: Array, images: Array, variance: Array
+) -> dict[int, Gas]:
+    """By plane, from their `line_images`, which are spoilt. `wavelength` is the whole cube's."""
+    wavelength, optics = wavelength[planes], scene.optics
     pedestal = np.array([_pedestal(image) for image in images], np.float32)[:, None, None]
     images += pedestal
     brightness = np.nansum(images, axis=(1, 2), dtype=float)

@@ -75,8 +75,7 @@ class Block:
         nebula: Nebula | None = None,
     ) -> None:
         self.reader, self.scene, self.planes, self._room = reader, scene, planes, room
-        self.nebula = nebula
-        self._of_gas = nebula.templates if nebula else scene.templates[0, :0]
+        self.nebula = nebula or Nebula({}, scene.templates[0, :0])
         parts = [planes[start : start + LANES] for start in range(0, len(planes), LANES)]
         self.chunks, self._parts, self._lock = len(parts), iter(parts), Lock()
         self._wavelength = reader.cube.wavelength
@@ -136,16 +135,17 @@ class Block:
         blend = scene.blend(self._wavelength[chunk.planes])
         light = np.tensordot(blend.T, scene.baseline - scene.templates.sum(axis=1), 1)
         light -= np.multiply.outer(scene.scales @ blend, self._merged)
-        surface, count = problem.background.surface, len(self._of_gas)
+        surface, count = problem.background.surface, len(self.nebula.templates)
         for image, own in zip(light, problem.coefficients.T, strict=False):
-            image += surface.image(own) + np.tensordot(own[len(own) - count :], self._of_gas, 1)
+            image += surface.image(own)
+            image += np.tensordot(own[len(own) - count :], self.nebula.templates, 1)
         for plane, gas in self.gas(chunk.planes):
             light[plane - chunk.planes.start] += gas.image
         return light
 
     def gas(self, planes: range) -> list[tuple[int, Gas]]:
         """The light of a nebula's lines, in those of these planes that have any."""
-        lines = self.nebula.lines if self.nebula else {}
+        lines = self.nebula.lines
         return [(plane, lines[plane]) for plane in planes if plane in lines]
 
     def solve_next(self) -> tuple[range, Chunk | None]:
@@ -233,7 +233,7 @@ class Block:
             prior = np.where(solved.role == Role.CONSTRAINED, (CONSTRAINT * expected) ** -2, 0)
             self._stars = Stars(self.stamps, weights, prior, expected)
         if level not in self._backgrounds:
-            templates = np.vstack([np.tensordot(blend, scene.templates, 1), self._of_gas])
+            templates = np.vstack([np.tensordot(blend, scene.templates, 1), self.nebula.templates])
             surface = Surface(templates, self._spacings[level])
             self._backgrounds[level] = Background(self._stars, surface)
         problem = Problem(self._stars, self._backgrounds[level], room.residual, room.scratch, phase)

@@ -9,7 +9,7 @@ from skysieve.core.threads import thread_count, thread_map, use_threads
 from skysieve.stars.model.scene import Scene, Solution
 from skysieve.stars.nebula.emitters import add_emitters
 from skysieve.stars.nebula.glow import Glow
-from skysieve.stars.nebula.lines import Source, group_lines
+from skysieve.stars.nebula.lines import Source, group_lines, line_images
 from skysieve.stars.nebula.separation import Gas, Nebula, separate_gas
 from skysieve.stars.noise.variance import Reader, Workspace
 from skysieve.stars.planes.batch import Batch, Refit
@@ -39,58 +39,53 @@ class Passes:
         self,
         reader: Reader,
         settings: StarSettings,
+        glow: Glow | None = None,
         refit: Callable[[Batch], Refit] | None = None,
         keep: Keeper | None = None,
     ) -> None:
         self._reader, self._settings, self._refit, self._keep = reader, settings, refit, keep
+        self._templates = glow.image[None] if glow else np.empty((0, *reader.cube.shape[1:]), "f4")
+        self._nebular = glow.nebular if glow else False
         self.room = Workspace(reader.cube.shape[1:])
         self._parts = split_planes(reader.cube.wavelength)
 
     def first(self, scene: Scene, advance: Callable[[int], None] = lambda planes: None) -> Tally:
         """Every plane, as if it held only this scene."""
-        tally = Tally(self._reader, scene)
-        blocks = (Block(self._reader, scene, part, self.room) for part in self._parts)
+        tally, blocks = Tally(self._reader, scene), (self._block(scene, p, {}) for p in self._parts)
         with use_threads(min(thread_count(), _MOST_THREADS)):
             thread_map(lambda b: advance(self._solve(tally, b)), in_turns(blocks, thread_count()))
         return tally
 
-    def finish(
-        self, tally: Tally, scene: Scene, glow: Glow | None = None
-    ) -> tuple[Scene, Solution]:
-        """Add the sources that have only lines to the scene, and separate a nebula from the stars.
-
-        With a `glow`, the scene need not be that of the first pass.
-        """
-        source = tally.source()
-        for _ in range(_MOST_SEARCHES * self._settings.find_missing):
-            known, scene = (
-                scene,
-                add_emitters(source, scene, tally.survey.search.peaks(), self.room),
-            )
-            if scene is known:
+    def finish(self, tally: Tally) -> tuple[Scene, Solution]:
+        """Add the sources that have only lines, and separate a nebula from the stars."""
+        source = tally.source(self._nebular)
+        for _ in range(_MOST_SEARCHES if self._settings.find_missing else 0):
+            scene = add_emitters(source, tally.scene, tally.survey.search.peaks(), self.room)
+            if scene is tally.scene:
                 break
             tally = self.first(scene)
-            source = tally.source()
-        if glow:
-            tally = Tally(self._reader, scene)
+            source = tally.source(self._nebular)
         with use_threads(min(thread_count(), _MOST_THREADS)):
-            for block in self._with_nebula(source, scene, glow):
+            for block in self._with_gas(source, tally.scene):
                 tally.forget(block.planes)
                 thread_map(partial(self._solve, tally), [block] * block.chunks)
-        return scene, tally.solution()
+        return tally.scene, tally.solution()
 
-    def _with_nebula(self, source: Source, scene: Scene, glow: Glow | None) -> Iterator[Block]:
-        """The blocks that a nebula matters to. The gas of only one is held at a time."""
-        groups = group_lines(self._reader.cube.wavelength, source.nebular)
-        templates = glow.image[None] if glow else scene.templates[0, :0]
+    def _with_gas(self, source: Source, scene: Scene) -> Iterator[Block]:
+        """The blocks that hold a nebula's lines. The gas of only one is held at a time."""
+        wavelength = self._reader.cube.wavelength
+        groups = group_lines(wavelength, source.nebular)
         lines: dict[int, Gas] = {}
         for part in self._parts:
             lines = {plane: gas for plane, gas in lines.items() if plane >= part.start}
-            for planes in groups:
-                if planes[0] in part:
-                    lines |= separate_gas(source, scene, planes, self.room)
-            if glow or source.nebular[part].any():
-                yield Block(self._reader, scene, part, self.room, Nebula(lines, templates))
+            for planes in (planes for planes in groups if planes[0] in part):
+                images = line_images(source, planes, self.room)
+                lines |= separate_gas(scene, planes, wavelength, *images)
+            if source.nebular[part].any():
+                yield self._block(scene, part, lines)
+
+    def _block(self, scene: Scene, planes: range, lines: dict[int, Gas]) -> Block:
+        return Block(self._reader, scene, planes, self.room, Nebula(lines, self._templates))
 
     def _solve(self, tally: Tally, block: Block) -> int:
         """The block's next planes. Returns how many."""

@@ -54,9 +54,9 @@ class Tally:
         self._central: tuple[float, int, Stars | None] = (np.inf, 0, None)
         self._excess: dict[tuple[int, int], Array] = {}
 
-    def source(self) -> Source:
-        """What the nebula's separation needs to know of the planes."""
-        nebular = self.survey.nebular()
+    def source(self, known: Flags | bool = False) -> Source:
+        """What a nebula's separation needs to know of the planes, some `known` to be nebular."""
+        nebular = self.survey.nebular() | known
         noise, structure = np.multiply(*self._noise(nebular)), self.survey.structure()
         return Source(self._reader, nebular, noise, dict(self._spikes), structure)
 
@@ -79,7 +79,7 @@ class Tally:
         products, voxels, sums = tally_residuals(
             chunk.data, chunk.residual, chunk.weights, chunk.scratch
         )
-        if block.nebula is None:
+        if not block.nebula.lines:
             variance = products[:, 0] / np.maximum(voxels, 1)
             self.survey.add(chunk.planes, chunk.scratch, variance, problem.bends())
         self._neighbours[at] = neighbour_products(chunk.scratch)[:count]
