@@ -15,7 +15,7 @@ from astropy.table import Table
 from skysieve.api.batch_items import Item, gather_items
 from skysieve.api.batch_state import Fingerprint, named_files
 from skysieve.api.keywords import public
-from skysieve.api.result import REPORT_NAME, Result, produce, running, write_report
+from skysieve.api.result import Result, produce, running, write_report
 from skysieve.core.errors import InputError, SkysieveError
 from skysieve.core.folders import MANIFEST, refuse_replacing
 from skysieve.core.journal import Journal
@@ -24,7 +24,7 @@ from skysieve.core.settings import convert, make_settings
 from skysieve.core.summary import FILE_NAME, make_summary, read_summary, write_summary
 from skysieve.core.workers import WorkerDiedError, finish_tasks
 from skysieve.maps.settings import MapSettings
-from skysieve.report.page import Listing, Page
+from skysieve.report.page import REPORT_NAME, Listing, Page
 from skysieve.stars.inputs.cube import BOX
 from skysieve.stars.settings import StarSettings
 

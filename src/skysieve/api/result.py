@@ -17,13 +17,12 @@ from skysieve.core.journal import Journal
 from skysieve.core.reads import report_read, watching
 from skysieve.core.summary import Summary, write_summary
 from skysieve.core.threads import use_threads
+from skysieve.report.page import REPORT_NAME, Page
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from skysieve.report.page import Page
 
-REPORT_NAME = "report.html"
 _OWN_FILES = (str(Path(__file__).parent), str(Path(contextlib.__file__).with_suffix("")))
 
 

@@ -7,11 +7,12 @@ from typing import Annotated, Any, Self
 
 from cyclopts import Parameter, Token
 
-from skysieve.api.result import REPORT_NAME, Result, produce
+from skysieve.api.result import Result, produce
 from skysieve.core.errors import FitError
 from skysieve.core.journal import Journal
 from skysieve.core.threads import use_threads
 from skysieve.maps.settings import MapSettings
+from skysieve.report.page import REPORT_NAME
 from skysieve.stars.settings import StarSettings
 
 Switch = Annotated[bool, Parameter(negative=(), show_default=False)]

@@ -1,20 +1,24 @@
 """One self-contained HTML page: the verdict first, then tables and figures."""
 
 import base64
+import html
 import io
 import math
+import re
 import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from skysieve.core.summary import Summary
 
 if TYPE_CHECKING:
+    from jinja2 import Environment
     from matplotlib.figure import Figure
 
+REPORT_NAME = "report.html"
 DOTS_PER_INCH = 100
 _DRAWING = threading.Lock()
 """Matplotlib's figures share one parser of mathematics, and so cannot be drawn side by side."""
@@ -28,6 +32,8 @@ class Plot:
     title: str
     caption: str
     draw: Callable[[], Figure]
+    in_page: bool = True
+    """False if the whole page has a better view of the same."""
 
     @cached_property
     def png(self) -> bytes:
@@ -51,6 +57,17 @@ class Plot:
 
 
 @dataclass(frozen=True)
+class Link:
+    """A cell that leads to another file."""
+
+    text: str
+    address: str
+
+    def __html__(self) -> str:
+        return f'<a href="{html.escape(self.address)}">{html.escape(self.text)}</a>'
+
+
+@dataclass(frozen=True)
 class Listing:
     """A small table, as one mapping of heading to value for each row."""
 
@@ -61,7 +78,12 @@ class Listing:
     @classmethod
     def of_table(cls, title: str, table: Any, caption: str = "") -> Listing:
         """From an astropy table."""
-        return cls(title, [dict(zip(table.colnames, row, strict=True)) for row in table], caption)
+        names = [f"{key} ({own.unit:unicode})" if own.unit else key for key, own in table.items()]
+        return cls(title, [dict(zip(names, row, strict=True)) for row in table], caption)
+
+    @property
+    def anchor(self) -> str:
+        return "table-" + re.sub(r"\W+", "-", self.title.lower())
 
 
 @dataclass(frozen=True)
@@ -79,14 +101,20 @@ class Page:
 
     def html(self) -> str:
         """The page as text. Everything put into it is escaped."""
-        return _render(self.template, vars(self))
+        return self._render(self.template, [plot for plot in self.plots if plot.in_page])
 
     def overview(self) -> str:
         """The verdict, the tables and the first figure, as a fragment for a notebook."""
-        return _render("overview.html", {**vars(self), "plots": self.plots[:1]})
+        return self._render("overview.html", self.plots[:1])
+
+    def _render(self, template: str, plots: Sequence[Plot]) -> str:
+        listings = [listing for listing in self.listings if listing.rows]
+        values = vars(self) | {"plots": plots, "listings": listings}
+        return _environment().get_template(template).render(values)
 
 
-def _render(template: str, values: Mapping[str, object]) -> str:
+@cache
+def _environment() -> Environment:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
@@ -96,17 +124,27 @@ def _render(template: str, values: Mapping[str, object]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(cell=_cell, png=_png)
-    return environment.get_template(template).render(values)
+    environment.filters.update(cell=_cell, png=_png, flattened=_flattened)
+    return environment
+
+
+def _flattened(entries: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in entries.items():
+        if isinstance(value, dict) and value:
+            yield from _flattened(value, f"{prefix}{key}: ")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def _png(plot: Plot) -> str:
     return "data:image/png;base64," + base64.b64encode(plot.png).decode()
 
 
-def _cell(value: Any) -> str:
+def _cell(value: Any) -> Any:
+    if hasattr(value, "__html__"):
+        return value
     value = value.tolist() if hasattr(value, "tolist") else value
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    if value in (None, [], {}) or (isinstance(value, float) and math.isnan(value)):
         return "\N{EN DASH}"
     if isinstance(value, bool):
         return "yes" if value else "no"

@@ -3,24 +3,30 @@
 from functools import partial
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.colors import AsinhNorm
 from matplotlib.figure import Figure
 
 from skysieve.core.arrays import Array
 from skysieve.report.page import Plot
 from skysieve.report.style import COLOURS, GREY, POSITIVE, SIGNED, literal, new_figure, value_range
+from skysieve.report.units import unit_label
 from skysieve.stars.model.flags import StarFlag
 from skysieve.stars.outputs.result import Spectra
 
-WAVELENGTH = "wavelength (\N{LATIN CAPITAL LETTER A WITH RING ABOVE})"
+ANGSTROM = "\N{LATIN CAPITAL LETTER A WITH RING ABOVE}"
+WAVELENGTH = f"wavelength ({ANGSTROM})"
 _CAPTIONS = {
     "field": "White light, with the stars that have a spectrum.",
     "residual": "White light. What the model misses shows in the residual, on its own scale.",
     "scale_error": "One sigma of the factor that all fluxes share: SCALE_ERR in spectra.fits.",
     "psf": "The fitted PSF, and where the stars are against the header's positions.",
-    "signal_to_noise": "Each star's median signal-to-noise a plane, and its worst blend.",
+    "signal_to_noise": "Each star's median signal-to-noise a plane, against its brightness.",
     "calibration": "The residuals against the cube's stated noise. Errors include both factors.",
 }
+_EXPLORED = ("field", "residual")
+"""The page shows these in its linked view."""
+_BLENDS = colormaps["viridis"].with_extremes(bad=GREY)
 _PSF_SHAPES = {
     "beta": "Moffat beta",
     "axis_ratio": "axis ratio",
@@ -42,7 +48,7 @@ def plots(spectra: Spectra) -> list[Plot]:
     # Combined exposures have no one field, PSF or noise.
     known = {"signal_to_noise": True, "scale_error": np.isfinite(spectra.scale_error).any()}
     return [
-        Plot(name, title, _CAPTIONS[name], partial(draw, spectra))
+        Plot(name, title, _CAPTIONS[name], partial(draw, spectra), name not in _EXPLORED)
         for name, (title, draw) in drawn.items()
         if known.get(name, spectra.images)
     ]
@@ -54,15 +60,9 @@ def spectrum_figure(spectra: Spectra, row: int) -> Figure:
     axis.plot(spectra.wavelength, spectra.flux[row], lw=0.7, label="flux")
     axis.plot(spectra.wavelength, spectra.error[row], lw=0.7, label="1-sigma error")
     title = f"Star {literal(spectra.stars['id'][row])}"
-    axis.set(xlabel=WAVELENGTH, ylabel=literal(spectra.unit), title=title)
+    axis.set(xlabel=WAVELENGTH, ylabel=unit_label(spectra.unit), title=title)
     axis.legend()
     return figure
-
-
-def worst_blends(spectra: Spectra) -> Array:
-    """Each star's correlation with its worst neighbour. Combined exposures have none."""
-    unknown = np.full(len(spectra.stars), np.nan)
-    return np.asarray(spectra.stars.columns.get("blend_correlation", unknown))
 
 
 def spaxel_aspect(spectra: Spectra) -> float:
@@ -74,27 +74,32 @@ def spaxel_aspect(spectra: Spectra) -> float:
     return float(height / width)
 
 
-def _stretch(spectra: Spectra) -> AsinhNorm:
-    low, high = value_range(spectra.images["data"], signed=False, clip=0.2)
-    width = np.nanmedian(spectra.images["data"]) - low
+def stretch(image: Array) -> AsinhNorm:
+    """Colours that show the sky's level and the bright stars at once."""
+    low, high = value_range(image, signed=False, clip=0.2)
+    width = np.nanmedian(image) - low
     return AsinhNorm(float(np.clip(width, (high - low) / 1000, (high - low) / 10)), low, high)
 
 
 def _field(spectra: Spectra) -> Figure:
     figure, (axis,) = new_figure(height=7.0)
     image = spectra.images["data"]
-    axis.imshow(image, origin="lower", cmap="gray_r", norm=_stretch(spectra))
+    axis.imshow(image, origin="lower", cmap="gray_r", norm=stretch(image))
     axis.set_aspect(spaxel_aspect(spectra))
     stars, flags = spectra.stars, np.asarray(spectra.stars["flags"])
     found, merged = (flags & StarFlag.FOUND) > 0, (flags & StarFlag.MERGED) > 0
     size = float(np.clip(4e4 / max(len(stars), 1), 6, 80))
-    groups = {"catalogue": ~found & ~merged, "merged": merged & ~found, "found in the cube": found}
+    groups = {
+        "catalogue": ~found & ~merged,
+        "merged": merged & ~found,
+        "detected in the cube": found,
+    }
     for colour, (label, rows) in zip(COLOURS, groups.items(), strict=False):
         if rows.any():
             x, y, label = stars["x"][rows], stars["y"][rows], f"{label} ({rows.sum():,})"
             axis.scatter(x, y, size, facecolors="none", edgecolors=colour, lw=0.8, label=label)
-    axis.set(xlabel="x (pixel)", xlim=(-0.5, image.shape[1] - 0.5))
-    axis.set(ylabel="y (pixel)", ylim=(-0.5, image.shape[0] - 0.5))
+    axis.set(xlabel="x (spaxels)", xlim=(-0.5, image.shape[1] - 0.5))
+    axis.set(ylabel="y (spaxels)", ylim=(-0.5, image.shape[0] - 0.5))
     if len(stars):
         axis.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return figure
@@ -102,9 +107,10 @@ def _field(spectra: Spectra) -> Figure:
 
 def _residual(spectra: Spectra) -> Figure:
     figure, axes = new_figure(1, 3, height=4.3, sharex=True, sharey=True)
-    bar = partial(figure.colorbar, location="bottom", label=literal(spectra.unit))
+    bar = partial(figure.colorbar, location="bottom", label=unit_label(spectra.unit))
+    norm = stretch(spectra.images["data"])
     for axis, name in zip(axes, ("data", "model"), strict=False):
-        shown = axis.imshow(spectra.images[name], POSITIVE, _stretch(spectra), origin="lower")
+        shown = axis.imshow(spectra.images[name], POSITIVE, norm, origin="lower")
         axis.set_title(name)
     bar(shown, ax=axes[:2], aspect=40, format="%g")
     low, high = value_range(spectra.images["residual"], signed=True)
@@ -142,11 +148,11 @@ def _psf(spectra: Spectra) -> Figure:
     for name in ("dx", "dy"):
         middle = float(np.nanmedian(psf[name]))
         drift.plot(spectra.wavelength, psf[name] - middle, label=f"{name}, about {middle:+.2f}")
-    drift.set(xlabel=WAVELENGTH, ylabel="drift (pixel)")
+    drift.set(xlabel=WAVELENGTH, ylabel="drift (spaxels)")
     drift.legend()
     radial.errorbar(profile["radius"], profile["data"], profile["error"], fmt=".", label="data")
     radial.plot(profile["radius"], profile["model"], label="model")
-    radial.set(xlabel="radius (pixel)", ylabel="share of the flux, a pixel", yscale="log")
+    radial.set(xlabel="radius (spaxels)", ylabel="share of the flux, a spaxel", yscale="log")
     radial.set_ylim(bottom=0.3 * np.min(profile["model"][profile["model"] > 0], initial=1))
     radial.legend()
     return figure
@@ -161,14 +167,18 @@ def _signal_to_noise(spectra: Spectra) -> Figure:
     else:
         mean = np.ma.masked_invalid(spectra.flux).mean(axis=1)
         brightness, label = -2.5 * np.ma.log10(mean).filled(np.nan), "-2.5 log10(mean flux)"
-    blend = np.nan_to_num(np.abs(worst_blends(spectra)))
-    shown = axes[0].scatter(brightness, stars["snr"], 9, blend, vmin=0, vmax=1, lw=0)
+    size = 9 if len(stars) > 50 else 36
+    if "blend_correlation" in stars.colnames:
+        colours = {"c": np.abs(stars["blend_correlation"]), "cmap": _BLENDS, "plotnonfinite": True}
+        shown = axes[0].scatter(brightness, stars["snr"], size, vmin=0, vmax=1, lw=0, **colours)
+        figure.colorbar(shown, ax=axes[0], label="correlation with the worst neighbour")
+    else:  # combined exposures
+        axes[0].scatter(brightness, stars["snr"], size, lw=0)
     axes[0].set_yscale("symlog", linthresh=1)
     axes[0].yaxis.set_major_formatter("{x:g}")
     axes[0].set(xlabel=label, ylabel="signal-to-noise a plane")
-    figure.colorbar(shown, ax=axes[0], label="correlation with the worst neighbour")
     if synthetic:
-        axes[1].scatter(brightness, stars["mag_residual"], 9, lw=0)
+        axes[1].scatter(brightness, stars["mag_residual"], size, lw=0)
         axes[1].set(xlabel=label, ylabel="synthetic magnitude's residual")
     return figure
 

@@ -1,24 +1,17 @@
 """The report of an extraction, with its list of stars and their spectra."""
 
-import base64
 from collections import Counter
 from functools import partial
 from pathlib import PurePath
 
 import numpy as np
 
-from skysieve.core.arrays import Array
+from skysieve.report.explorer import explorer
 from skysieve.report.page import Listing, Page
-from skysieve.report.star_figures import plots, worst_blends
-from skysieve.stars.model.flags import REASONS, STAR_FLAGS, Reason, StarFlag
+from skysieve.report.star_figures import ANGSTROM, plots
+from skysieve.report.units import unit_text
+from skysieve.stars.model.flags import REASONS, STAR_FLAGS, Reason
 from skysieve.stars.outputs.result import Spectra
-
-FLUX_BYTES = 10_000_000
-"""The page's share for spectra, at a byte a sample; planes are binned until they fit."""
-ERROR_BINNING = 8
-"""Errors vary slowly, so the page keeps one for this many flux samples."""
-LEVELS = 254
-"""A sample is one of these steps between its star's lowest and highest; 255 is a gap."""
 
 
 def page(spectra: Spectra) -> Page:
@@ -32,7 +25,7 @@ def page(spectra: Spectra) -> Page:
         _listings(spectra),
         plots(spectra),
         "stars.html",
-        partial(_star_list, spectra),
+        partial(explorer, spectra),
         _shared_error(spectra),
     )
 
@@ -62,72 +55,16 @@ def _listings(spectra: Spectra) -> list[Listing]:
         "spectra": len(spectra.stars),
         "with signal-to-noise above 10": np.count_nonzero(spectra.stars["snr"] > 10),
         "planes": len(spectra.wavelength),
-        "from (Angstrom)": spectra.wavelength[0],
-        "to": spectra.wavelength[-1],
+        "wavelengths": "{:.1f} to {:.1f} {}".format(*spectra.wavelength[[0, -1]], ANGSTROM),
+        "unit of flux": unit_text(spectra.unit) or None,
     }
     if len(spectra.psf):
         overview["median FWHM (arcsec)"] = np.nanmedian(spectra.psf["fwhm"])
+    exposures = spectra.exposures.copy(copy_data=False)
+    exposures.remove_columns({"digests"} & set(exposures.colnames))
     return [
         Listing("Overview", [overview]),
-        Listing.of_table("Exposures", spectra.exposures),
-        Listing("Flags", flagged),
-        Listing("Catalogue rows with no spectrum", skipped),
+        Listing.of_table("Exposures", exposures),
+        Listing("Flags", flagged, "Search the list for a flag to see its stars."),
+        Listing("Stars with no spectrum", skipped, "Catalogue rows in or near the field."),
     ]
-
-
-def _star_list(spectra: Spectra) -> dict[str, object]:
-    stars = spectra.stars
-    binning = max(1, -(-spectra.flux.size // FLUX_BYTES))
-    names = {
-        bits: " ".join(str(flag.name) for flag in StarFlag(bits))
-        for bits in set(stars["flags"].tolist())
-    }
-    columns = {
-        # Ids travel as text: JavaScript's numbers would round a Gaia id.
-        "id": [str(name) for name in stars["id"].tolist()],
-        "x": _rounded(stars["x"], 1),
-        "y": _rounded(stars["y"], 1),
-        "magnitude": _rounded(stars["mag"], 2),
-        "signal-to-noise": _rounded(stars["snr"], 1),
-        "worst blend": _rounded(worst_blends(spectra), 2),
-        "flags": [names[bits] for bits in stars["flags"].tolist()],
-    }
-    return {
-        "headings": list(columns),
-        "rows": list(zip(*columns.values(), strict=True)),
-        "unit": spectra.unit,
-        "binning": binning,
-        "wavelength": _rounded(_binned(spectra.wavelength[None], binning)[0], 2),
-        "flux": _packed(_binned(spectra.flux, binning)),
-        "error": _packed(_binned(spectra.error, binning * ERROR_BINNING) / np.sqrt(binning)),
-        "errorBinning": ERROR_BINNING,
-    }
-
-
-def _rounded(values: Array, digits: int) -> list[float | None]:
-    return [round(value, digits) if value - value == 0 else None for value in values.tolist()]
-
-
-def _binned(rows: Array, width: int) -> Array:
-    """The mean of each `width` columns; the last bin may be shorter."""
-    total = rows[:, ::width].copy()
-    count = np.ones(total.shape[1], total.dtype)
-    for start in range(1, width):
-        part = rows[:, start::width]
-        total[:, : part.shape[1]] += part
-        count[: part.shape[1]] += 1
-    total /= count
-    return total
-
-
-def _packed(rows: Array) -> dict[str, object]:
-    low = np.nan_to_num(np.fmin.reduce(rows, axis=1))
-    step = np.nan_to_num(np.fmax.reduce(rows, axis=1) - low) / LEVELS
-    step[step == 0] = 1
-    levels = np.fmin((rows - low[:, None]) / step[:, None] + 0.5, LEVELS + 1).astype(np.uint8)
-    return {
-        "length": rows.shape[1],
-        "low": low.tolist(),
-        "step": step.tolist(),
-        "levels": base64.b64encode(levels.tobytes()).decode(),
-    }
