@@ -55,7 +55,7 @@ def _listings(spectra: Spectra) -> list[Listing]:
         "spectra": len(spectra.stars),
         "with signal-to-noise above 10": np.count_nonzero(spectra.stars["snr"] > 10),
         "planes": len(spectra.wavelength),
-        "wavelengths": "{:.1f} to {:.1f} {}".format(*spectra.wavelength[[0, -1]], ANGSTROM),
+        "wavelengths": f"{spectra.wavelength[0]:.1f} to {spectra.wavelength[-1]:.1f} {ANGSTROM}",
         "unit of flux": unit_text(spectra.unit) or None,
     }
     if len(spectra.psf):
