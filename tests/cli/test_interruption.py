@@ -94,3 +94,17 @@ def test_ctrl_c_at_start_up(tmp_path, module):
     line = [sys.executable, "-c", AT_AN_IMPORT.format(module=module), "simulate", "maps"]
     ended = subprocess.run([*line, "--out", tmp_path / "out"], capture_output=True, text=True)
     assert (ended.returncode, len(ended.stderr.splitlines())) == (130, 1), ended.stderr
+
+
+def test_an_unforeseen_fault_is_one_line():
+    script = "import skysieve.cli.main as cli; cli.run = None; cli.main()"
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    [message] = ended.stderr.splitlines()
+    assert ended.returncode == 1 and "TypeError" in message and "main.py" in message
+
+
+def test_kernels_compile_where_no_cache_can_be_written():
+    from skysieve.core.jit import kernel
+
+    # Numba finds no place for the cache of a function that has no file, as for a read-only one.
+    assert kernel(eval(compile("lambda x: 2 * x", "/nowhere/kernel.py", "eval")))(4) == 8

@@ -129,6 +129,9 @@ def test_ways_to_write_one_axis(cards, primary):
         ({"CDELT3": 200.0}, {}, "by CD3_3, but 5000 to 7200 by CDELT3"),
         ({}, {"WAVE": WAVELENGTH + 100}, "by extension WAVE, but"),
         ({}, {"WAVE": WAVELENGTH[:7]}, "lists 7 wavelengths"),
+        ({"CRPIX3": None}, {}, "Add CRPIX3"),
+        ({"CD3_1": 0.5}, {}, "vary across"),
+        ({"CTYPE3": "WAVE-LOG", "CRVAL3": 3.7, "CD3_3": 1e-4}, {}, "DC-FLAG"),
         ({"CTYPE3": "WAVE-XYZ"}, {}, "invalid"),
         ({"CD1_1": -0.2, "CD2_2": 0.2}, {}, "720 arcsec"),
     ],
@@ -163,12 +166,27 @@ def test_air_or_vacuum(cards, given, medium):
         ("10**(-16) erg /s /cm**2 /angstrom /pixel", 1e-16),
         ("10**(-20)erg.s**(-1).cm**(-2).angstrom**(-1)", 1e-20),
         ("ERG/S/CM**2/ANGSTROM", 1),
+        ("erg/s/cm2/AA x 1e-16", 1e-16),
+        ("10^-17 ergs/s/cm^2/A/arcsec^2", 1e-17),
         ("W/m2/micron", 0.1),
     ],
 )
 def test_flux_units(text, scale):
     unit = open_cube(cube_hdus(SKY | AXIS | {"BUNIT": text})).unit
     assert parse_unit(unit).to(FLAM) == pytest.approx(scale, 1e-9, 0)
+
+
+def test_a_surface_brightness_in_a_strange_unit():
+    cube = open_cube(cube_hdus(SKY | AXIS | {"BUNIT": "data units/arcsec^2"}))
+    assert cube.unit == "data units"
+    assert_allclose(voxels(cube)[0], DATA * 0.2**2, rtol=1e-6)
+
+
+def test_a_squared_unit_says_variance_whatever_the_name():
+    hdus = cube_hdus(SKY | AXIS | {"BUNIT": "mJy"}, SCI=DATA, ERR=4 * ONES)
+    assert_allclose(voxels(open_cube(hdus))[1], 16)
+    hdus["ERR"].header["BUNIT"] = "mJy2"
+    assert_allclose(voxels(open_cube(hdus))[1], 4)
 
 
 def test_the_size_of_a_spaxel():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from skysieve.core.errors import InputError
 from skysieve.core.fits import open_fits
@@ -10,13 +10,14 @@ from skysieve.core.reads import require_file
 from skysieve.core.summary import estimate_words, read_summary
 from skysieve.maps.inputs.describe import InputReport, describe_maps, starter_run
 from skysieve.maps.inputs.runfile import is_run_file
+from skysieve.stars.inputs.cube import open_cube
 from skysieve.stars.inputs.describe import describe_catalog, describe_cube
 
 FITS_SUFFIXES = {".fits", ".fit", ".fts", ".fz"}
 MOST_STOKES_PLANES = 3
 
 
-def describe(paths: Sequence[Path]) -> InputReport:
+def describe(paths: Sequence[Path], **cube_options: Any) -> InputReport:
     """Maps are described together, as one run. A catalogue is matched to the first cube."""
     kinds = {path: kind_of(path) for path in paths}
     cube = next((path for path, kind in kinds.items() if kind == "cube"), None)
@@ -25,9 +26,9 @@ def describe(paths: Sequence[Path]) -> InputReport:
         if kind == "result":
             sections[str(path)] = _result_facts(path)
         elif kind == "cube":
-            sections[str(path)] = describe_cube(path)
+            sections[str(path)] = describe_cube(path, **cube_options)
         elif kind == "catalogue":
-            sections[str(path)] = describe_catalog(path, cube)
+            sections[str(path)] = describe_catalog(path, cube and open_cube(cube, **cube_options))
     maps = [path for path, kind in kinds.items() if kind == "maps"]
     of_maps = describe_maps(maps) if maps else InputReport({}, [])
     return InputReport(sections | of_maps.sections, of_maps.problems)

@@ -171,7 +171,16 @@ def batch(
 
 
 @app.command
-def inspect(paths: list[Path], /, *, write: Path | None = None) -> None:
+def inspect(
+    paths: list[Path],
+    /,
+    *,
+    write: Path | None = None,
+    extensions: tuple[str, ...] = (),
+    wavelength_unit: str | None = None,
+    spaxel_size: tuple[float, ...] = (),
+    medium: Literal["air", "vacuum"] | None = None,
+) -> None:
     """Show what skysieve understands of cubes, catalogues, maps, a run.toml or a result.
 
     Parameters
@@ -180,10 +189,13 @@ def inspect(paths: list[Path], /, *, write: Path | None = None) -> None:
         Give a cube and its catalogue together, and all the maps of a run together.
     write
         Write a run.toml for these maps, to start from.
+    extensions, wavelength_unit, spaxel_size, medium
+        For cubes, as for `skysieve stars`.
     """
     from skysieve.api.inspect import describe, write_starter
 
-    description = describe(paths)
+    supplied = {"wavelength_unit": wavelength_unit, "spaxel_size": spaxel_size, "medium": medium}
+    description = describe(paths, extensions=extensions, **supplied)
     for title, facts in description.sections.items():
         width = max(map(len, facts), default=0)
         print(title, *(f"  {key:{width}}  {value}" for key, value in facts.items()), "", sep="\n")

@@ -56,11 +56,14 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         status = run(sys.argv[1:])
         stops.listening = False
-    except BaseException:
+    except BaseException as error:
         stops.listening = False
-        if not stops.asked:  # An interrupted import or compilation may raise anything.
+        if stops.asked:  # An interrupted import or compilation may raise anything.
+            status = _fail("Interrupted. No unfinished result was kept.", INTERRUPTED)
+        elif isinstance(error, Exception) and not sys.flags.dev_mode:
+            status = _fail(_unforeseen(error), 1)
+        else:
             raise
-        status = _fail("Interrupted. No unfinished result was kept.", INTERRUPTED)
     gc.freeze()
     sys.exit(status)
 
@@ -89,6 +92,17 @@ class _Stops:
             Timer(0.01, os.kill, (os.getpid(), signal.SIGTERM)).start()
         else:
             sys.__unraisablehook__(lost)
+
+
+def _unforeseen(error: Exception) -> str:
+    from traceback import extract_tb
+
+    frames = extract_tb(error.__traceback__)
+    last = [frame for frame in frames if "skysieve" in frame.filename][-1]
+    return (
+        f"A fault in skysieve: {type(error).__name__}: {error} ({last.filename}:{last.lineno})."
+        " No unfinished result was kept. Set PYTHONDEVMODE=1 to see the whole trace."
+    )
 
 
 def _fail(message: str, status: int) -> int:

@@ -1,9 +1,7 @@
 """The ways in which a run can fail."""
 
 from collections.abc import Iterable
-from dataclasses import fields
 from difflib import get_close_matches
-from typing import Any
 
 
 class SkysieveError(Exception):
@@ -75,13 +73,6 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest := get_close_matches(word.lower(), valid, n=1):
         return f"Did you mean '{valid[nearest[0]]}'? The choices are: {listed}"
     return f"The choices are: {listed}"
-
-
-def refuse_unknown(options: Iterable[str], settings: Any) -> None:
-    """Refuse any option that is not a field of the dataclass `settings`."""
-    known = [entry.name for entry in fields(settings)]
-    for name in set(options) - set(known):
-        raise InputError(name, "it is not an option", suggest(name, known))
 
 
 def refuse_above(source: object, what: str, count: int, limit: int, remedy: str) -> None:

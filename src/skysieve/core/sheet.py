@@ -13,6 +13,7 @@ from skysieve.core.errors import InputError
 MISSING = {"", "-", "--", "---", "...", "?", "na", "n/a", "#n/a", "nan", "null", "none", "indef"}
 MISSING |= {"\\n", "\N{EN DASH}", "\N{EM DASH}"}
 
+_DIGITS = re.compile(r"\d[\d\s.,]*")
 _INDEX_NAME = re.compile(r"|unnamed.*|index|level_\d|col0")
 """What stands above the row numbers that pandas writes."""
 
@@ -76,14 +77,20 @@ class Sheet:
         With `counts`, the table's own first column may count its rows, as multipoles do.
         """
         found = {key: self.numbers(key, parse=_number_or_nan) for key in self.columns}
-        found = {key: values for key, values in found.items() if np.isfinite(values).any()}
+        for key in [key for key, values in found.items() if not np.isfinite(values).any()]:
+            if not all(_DIGITS.fullmatch(str(cell)) for cell in self.columns[key]):
+                del found[key]  # remarks, and not numbers in some strange form
         rows = np.transpose(list(found.values()))
         if len(rows) < 2:
             raise InputError(self.name, "it holds no table of numbers", "Give one row a line")
         for row in np.flatnonzero(~np.isfinite(rows).all(axis=1))[:1]:
             shown = " ".join(str(cells[row]) for cells in self.columns.values())
             cause = f"{self.place(row)}, '{shown.strip()[:60]}', lacks a finite number"
-            raise InputError(self.name, cause, "Mend it, or start it with #")
+            raise InputError(
+                self.name,
+                cause,
+                "Write each plainly, with no mark between thousands, or start the line with #",
+            )
         keys = list(found)
         while len(keys) > 2 and _is_index(keys[0], rows[:, 0], rows[:, 1], counts):
             keys, rows = keys[1:], rows[:, 1:]

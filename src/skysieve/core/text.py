@@ -32,7 +32,13 @@ DELIMITERS = "\t;,| "
 _HEAD_LINES = 2000
 """How far down the header may be. VizieR writes a line of comment for each column."""
 _STARTS_NUMBER = re.compile(r"\s*[-+\N{MINUS SIGN}]?[.,]?\d")
-_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+(\.\d*|,\d+)?|[.,]\d+)([eE][-+\N{MINUS SIGN}]?\d+)?")
+_NUMBER = re.compile(
+    r"[-+\N{MINUS SIGN}]?(\d+(\.\d*|,\d+)?|[.,]\d+)([eE][-+\N{MINUS SIGN}]?\d+)?"
+    r"|\d{1,3}([,.\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]\d{3})+[.,]\d+"
+)
+"""With marks between its thousands too, so that such a cell is refused and not passed over."""
+_COMMENT = re.compile(r"#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?).*")
+"""A spreadsheet's errors are none."""
 _RULE = re.compile(r"[-=+|\s,;:`\x1a]*")
 _TOTAL = re.compile(r"\s*(totals?|sum|mean|average):?\s*", re.IGNORECASE)
 _BRACKETED = re.compile(r"[(\[](.*?)[)\]]")
@@ -128,7 +134,7 @@ def read_numbers(path: Path, *, counts: bool = False) -> Numbers:
 def read_unnamed(name: str, text: str) -> Sheet:
     """A table of numbers that needs no header. Its columns are called 1, 2... if it has none."""
     whole = text.splitlines()
-    lines = [line.partition("#")[0].rstrip("\x1a") for line in whole]
+    lines = [_COMMENT.sub("", line).rstrip("\x1a") for line in whole]
     delimiter = _numeric_delimiter([line for line in lines if re.search(r"\d", line)][-50:])
     rows = {n: _split(line, delimiter) for n, line in enumerate(lines, start=1)}
     rows = {n: cells for n, cells in rows.items() if not _RULE.fullmatch("".join(cells))}
@@ -227,7 +233,7 @@ def _uncommented(
     """Comments become blank, so that their quotation marks open no cell. One that looks like a row
     may be a row whose id starts with #, so it is recorded."""
     for number, line in enumerate(lines, start=start + 1):
-        if "#" in line and line.lstrip().startswith("#") and not line.upper().startswith("#N/A"):
+        if "#" in line and _COMMENT.match(line.lstrip()):
             cells = _split(line.lstrip("# "), heading.delimiter)
             if len(cells) == len(heading.names) and _count(cells, _STARTS_NUMBER) >= 2:
                 sheet.left_out.append(f"line {number} (it starts with #)")

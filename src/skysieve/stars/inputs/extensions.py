@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from astropy.io import fits
 
 from skysieve.core.errors import InputError, suggest
+from skysieve.stars.inputs.units import parse_unit
 
 NOISE_KINDS = ("variance", "sigma", "ivar")
 UNCERTAINTY_CLASSES = {
@@ -57,7 +58,7 @@ def find_extensions(name: str, hdus: fits.HDUList, named: str | Sequence[str] | 
         if (other := image_shape(hdus[index])) != shape and (index == noise or other != shape[1:]):
             cause = f"{label(hdus, index)} has shape {other}, but {label(hdus, data)} has {shape}"
             raise InputError(name, cause, _naming_remedy(hdus))
-    kind = "variance" if noise is None else _noise_kind(name, hdus, noise, kind.lower())
+    kind = "variance" if noise is None else _noise_kind(name, hdus, data, noise, kind.lower())
     unused = tuple(index for index in _cubes(hdus) if index not in (data, noise, *flags))
     return Extensions(data, noise, kind, flags, unused)
 
@@ -122,7 +123,7 @@ def _index(name: str, hdus: fits.HDUList, word: str) -> int:
     return names.index(word.upper())
 
 
-def _noise_kind(name: str, hdus: fits.HDUList, index: int, stated: str) -> str:
+def _noise_kind(name: str, hdus: fits.HDUList, data: int, index: int, stated: str) -> str:
     if stated and stated not in NOISE_KINDS:
         cause = f"'{stated}' is not a kind of noise"
         raise InputError("--extensions", cause, suggest(stated, NOISE_KINDS))
@@ -131,6 +132,7 @@ def _noise_kind(name: str, hdus: fits.HDUList, index: int, stated: str) -> str:
         stated
         or UNCERTAINTY_CLASSES.get(header.get("UTYPE"))
         or _ESO_CLASSES.get(header.get("HDUCLAS3"))
+        or _kind_by_unit(hdus[data].header, header)
         or _NOISE_NAMES.get(_parts(hdus[index])[1])
     )
     if kind is None:
@@ -138,6 +140,15 @@ def _noise_kind(name: str, hdus: fits.HDUList, index: int, stated: str) -> str:
         cause = f"nothing says what kind of noise extension '{word}' holds"
         raise InputError(name, cause, f"In --extensions, write one of {choices}", "extensions")
     return kind
+
+
+def _kind_by_unit(data: fits.Header, noise: fits.Header) -> str | None:
+    """The data's own unit says nothing, since headers are often copied whole."""
+    flux, own = (parse_unit(str(header.get("BUNIT", ""))) for header in (data, noise))
+    if flux is None or own is None or own.is_equivalent(flux):
+        return None
+    powers = {"variance": 2, "ivar": -2}
+    return next((kind for kind, power in powers.items() if own.is_equivalent(flux**power)), None)
 
 
 def _naming_remedy(hdus: fits.HDUList) -> str:

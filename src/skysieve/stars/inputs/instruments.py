@@ -53,7 +53,13 @@ INSTRUMENTS = (
         units={"1e-17": f"1e-17 {_FLAM}/arcsec**2", r"1(\.0)?": "count/s/Angstrom/arcsec**2"},
         medium="vacuum",
     ),
-    CubeOrigin("MUSE", {"INSTRUME": "^MUSE"}, wavelengths=(4600, 9400), medium="air"),
+    CubeOrigin(
+        "MUSE",
+        {"INSTRUME": "^MUSE"},
+        wavelengths=(4600, 9400),
+        wavelength_unit="Angstrom",
+        medium="air",
+    ),
     CubeOrigin(
         "KCWI",
         {"INSTRUME": "KCWI|KCRM", "BUNIT": r"^FLAM|^1e\+16 erg"},
@@ -61,7 +67,11 @@ INSTRUMENTS = (
         frame_card="VCORRTYP",
     ),
     CubeOrigin(
-        "KMOS", {"INSTRUME": "^KMOS"}, unit_card="ESO QC CUBE_UNIT", wavelengths=(7700, 25000)
+        "KMOS",
+        {"INSTRUME": "^KMOS"},
+        unit_card="ESO QC CUBE_UNIT",
+        wavelengths=(7700, 25000),
+        wavelength_unit="um",
     ),
     CubeOrigin("GMOS", {"INSTRUME": "^GMOS"}, wavelength_unit="Angstrom", medium="air"),
     # DO_NOT_USE and NON_SCIENCE. The other bits describe voxels that are still usable.

@@ -49,12 +49,19 @@ def read_wavelengths(
     iraf = re.search(r"units=(\w+)", str(cards.get("WAT3_001")))
     stated = unit or cards.get("CUNIT3") or (iraf and iraf[1]) or instrument.wavelength_unit
     try:
-        statements = _listed(name, cards, hdus, shape, stated) | _gridded(cards, shape[0], stated)
+        listed = _listed(name, cards, hdus, shape, stated)
+        statements = listed | _gridded(cards, shape[0], stated)
     except InputError:
         raise
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         reason = str(error.args[0]).strip().splitlines()[-1].rstrip(".")
         raise InputError(name, f"its wavelength axis is invalid ({reason})", _REMEDY) from error
+    if statements and not listed and "CRPIX3" not in cards:
+        cause = "nothing says which plane has the wavelength CRVAL3"
+        raise InputError(name, cause, "Add CRPIX3, which is 1 for the first plane")
+    if any(cards.get(f"{matrix}3_{axis}") for matrix in ("CD", "PC") for axis in (1, 2)):
+        cause = "its wavelengths vary across each plane (CD3_1, CD3_2 or the like)"
+        raise InputError(name, cause, "Resample it to one wavelength a plane")
     if not statements:
         raise InputError(name, "it has no wavelength axis", _REMEDY)
 
@@ -118,9 +125,12 @@ def _gridded(cards: Mapping[str, Any], planes: int, unit: Any) -> _Statements:
             steps[" x ".join(keys)] = step
     statements = {}
     for source, step in steps.items():
-        values = _decoded(cards, step, planes, unit or "") if step else np.zeros(planes)
-        if cards.get("DC-FLAG") == 1:  # IRAF's way to say that the axis is log10(wavelength)
-            values = 10 ** np.minimum(values, 99)
+        if not step:
+            values = np.zeros(planes)
+        elif cards.get("DC-FLAG") == 1 and float(cards["CRVAL3"]) < 10:  # IRAF's log10 axis
+            values = 10 ** np.minimum(_decoded({**cards, "CTYPE3": ""}, step, planes, ""), 99)
+        else:
+            values = _decoded(cards, step, planes, unit or "")
         statements[source] = values, [unit or ""]
     return statements
 
@@ -165,6 +175,8 @@ def _in_angstrom(name: str, values: Array, units: list[str], limits: tuple[float
     else:
         cause = f"its wavelengths, {_span(values)} {units[0]} (CUNIT3), are implausible"
     remedy = "Give --wavelength-unit, such as Angstrom, nm or um"
+    if values.min() > 3 and values.max() < 4.5:
+        remedy += "; if they are logarithms of Angstrom, also add DC-FLAG = 1"
     raise InputError(name, cause, remedy, "wavelength_unit")
 
 
