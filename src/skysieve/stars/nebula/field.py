@@ -69,9 +69,6 @@ class Columns:
         power[0] = _LOUDEST
         return self.noise * power[: max(_FEWEST_MODES, np.flatnonzero(power > _FAINTEST)[-1] + 1)]
 
-    def kriging(self, law: Array) -> Kriging:
-        return Kriging(self, law)
-
 
 class Kriging:
     """The solver for images that share their `Columns` and their field's `law`."""
@@ -108,11 +105,12 @@ class Kriging:
     def likeliest_law(self, amplitudes: Array) -> Array:
         """A step towards the greatest marginal likelihood, from a fit's `amplitudes`.
 
-        Each mode is taken as the data give it without its own prior.
+        The edges, the masks and the stars leave each mode a fraction of one measurement.
         """
-        share = np.maximum(1 - self._left / self.power, 1e-9)
-        squares = np.mean(amplitudes**2, axis=0) / share**2
-        return self.modes.fit_law(squares, self._left / share, self._law)
+        noise, measured = self.columns.noise, np.maximum(1 - self._left / self.power, 1e-9)
+        ideal = self.power / (self.power + noise)
+        squares = np.mean(amplitudes**2, axis=0) / (measured * ideal)
+        return self.modes.fit_law(squares, len(amplitudes) * measured / ideal, noise, self._law)
 
     def suits(self, law: Array) -> bool:
         """Whether this solver's power is nearly that of `law`."""

@@ -49,15 +49,15 @@ class Modes:
         level = np.log(variance * pixels / self.power(_USUAL_LAW)[1:].sum())
         return np.asarray(_USUAL_LAW + np.array([level, 0, 0]))
 
-    def fit_law(self, squares: Array, noise: Array, start: Array) -> Array:
-        """The likeliest law, given the first modes' measured `squares` and `noise` variances."""
+    def fit_law(self, squares: Array, counts: Array, noise: float, start: Array) -> Array:
+        """The likeliest law, given the first modes' mean `squares`, each of `counts` measurements."""
         law, used = start, slice(1, len(squares))
-        terms, squares, noise = self._terms[used], squares[used], noise[used]
+        terms, squares, counts = self._terms[used], squares[used], counts[used]
         for _ in range(_SCORING_STEPS):
             power = self.power(law)[used]
             share = power / (power + noise)
-            score = terms.T @ (share * (squares / (power + noise) - 1)) / 2
-            fisher = terms.T @ (terms * share[:, None] ** 2) / 2 + np.diag(_LAW_SCATTER**-2)
+            score = terms.T @ (counts * share * (squares / (power + noise) - 1)) / 2
+            fisher = (terms.T * counts * share**2) @ terms / 2 + np.diag(_LAW_SCATTER**-2)
             step = np.linalg.solve(fisher, score - (law - _USUAL_LAW) / _LAW_SCATTER**2)
             size = np.abs(terms @ step).max()
             law = law + step / max(1, size / 2)

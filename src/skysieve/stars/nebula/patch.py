@@ -4,7 +4,6 @@ The planes are much alike, so they are turned into principal components: typical
 brightness, its velocity and its excitation. Each is a random field with its own measured spectrum.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +21,6 @@ _BLUR, _FLOOR = 1.0, 0.2
 """In FWHM, and of the mean brightness: what the first component's structure is scaled by."""
 _SKY = 100.0
 """In units of the noise: how far the level of the sky may be off."""
-_MOST_ROUNDS = 2
 _SIMULATIONS = 6
 _NEIGHBOURHOOD = 1.0
 """In FWHM: the standard deviation of the window in which a star's error is checked."""
@@ -59,74 +57,74 @@ class Parts:
     """Each [star, component]: with the gas, and as if there were none."""
 
 
-def separate(patch: Patch) -> Parts:
-    modes, live = patch.modes, np.isfinite(patch.images).any(axis=0)
-    unit = np.sqrt(np.nanmedian(patch.variance + 0 * patch.images, axis=(1, 2)), dtype=float)
-    images, variance = _filled(patch.images, patch.variance, unit)
+class _Planes:
+    """A patch's planes, each in the `unit` of its noise, and solvers for their components."""
 
-    # A last, even source stands for the sky's level, which is no part of the nebula's structure.
-    sources = np.vstack([patch.stars[0], np.full((1, *live.shape), 1 / live.size)])
-    leeway, count = np.append(patch.leeway, _SKY * unit.max() * live.size), len(patch.xy)
+    def __init__(self, patch: Patch) -> None:
+        self.modes, present = patch.modes, np.isfinite(patch.images)
+        self.live = present.any(axis=0)
+        typical = np.nanmedian(np.where(present, patch.variance, np.nan), axis=(1, 2))
+        self.unit = np.sqrt(typical, dtype=float)
+        self.images, self._variance = _filled(patch.images, patch.variance, self.unit)
+        # A last, even source stands for the sky's level, which is no part of the nebula.
+        self._sources = np.vstack([patch.stars[0], np.ones((1, *self.live.shape)) / self.live.size])
+        self._leeway = np.append(patch.leeway, _SKY * self.unit.max() * self.live.size)
 
-    def solver(vectors: Array, shape: Array | float) -> Callable[[Array], Kriging]:
-        """For the components along `vectors` [plane, component], given their law."""
+    def columns(self, vectors: Array, shape: Array | float) -> Columns:
+        """For the components along `vectors` [plane, component]."""
         share = np.mean(vectors**2, axis=1)
-        weights, prior = (
-            live / np.tensordot(share, variance, 1),
-            leeway**-2 / (share @ unit**-2),
-        )
-        return Columns(modes, sources, prior, weights, shape).kriging
+        weights = self.live / np.tensordot(share, self._variance, 1)
+        prior = self._leeway**-2 / (share @ self.unit**-2)
+        return Columns(self.modes, self._sources, prior, weights, shape)
 
-    law = modes.usual_law(float(np.var(images[:, live], axis=1).mean()))
-    pooled = solver(np.eye(len(unit)), 1.0)(law)
-    drift = patch.phase[:, None, None] * np.tensordot(
-        pooled.fit(images).flux[:, :count], patch.stars[1], 1
-    )
+
+def separate(patch: Patch) -> Parts:
+    planes, modes = _Planes(patch), patch.modes
+    images, count = planes.images, len(planes.unit)
+    law = modes.usual_law(float(np.var(images[:, planes.live], axis=1).mean()))
+    pooled = Kriging(planes.columns(np.eye(count), 1.0), law)
+    drift = np.tensordot(pooled.fit(images).flux[:, :-1] * patch.phase[:, None], patch.stars[1], 1)
     images -= drift
     first = pooled.fit(images).amplitudes
     vectors, strength, strong = _components(pooled, first)
     law = pooled.likeliest_law(vectors[:, :1].T @ first)
     gas = ndimage.gaussian_filter(modes.draw(vectors[:, :1].T @ first)[0], _BLUR * modes.fwhm)
 
-    flux, total, plain, ratio = np.zeros((4, len(unit), count))
+    flux, total, plain, ratio = np.zeros((4, count, len(patch.xy)))
     light = np.zeros_like(images)
-    for part in filter(len, [*np.arange(strong)[:, None], np.arange(strong, len(unit))]):
+    for part in filter(len, [*np.arange(strong)[:, None], np.arange(strong, count)]):
         # Structure is in proportion to brightness. So the first component is a field times its own
         # blurred image, and the others, such as line ratios, are fields times the first.
-        floor = np.hypot(_FLOOR * np.abs(gas).mean(), 1e-30)
-        size = np.hypot(gas, floor) if strong else np.ones_like(gas)
+        size = np.hypot(gas, _FLOOR * np.abs(gas).mean() + 1e-30) if strong else np.ones_like(gas)
         shape, turned = size / size.mean(), np.tensordot(vectors[:, part].T, images, 1)
         start = law + np.array([np.log(np.median(strength[part]) / strength[0]), 0, 0])
-        kriging, fit = _fit(solver(vectors[:, part], shape), start, turned)
-        flux[part], light[part], plain[part] = (
-            fit.flux[:, :count],
-            fit.model,
-            kriging.plain_variance[:count],
-        )
-        total[part] = kriging.variance[:count] * _roughness(kriging, turned, fit, patch.xy)
+        kriging, fit = _fit(planes.columns(vectors[:, part], shape), start, turned)
+        flux[part], light[part] = fit.flux[:, :-1], fit.model
+        plain[part] = kriging.plain_variance[:-1]
+        total[part] = kriging.variance[:-1] * _roughness(kriging, turned, fit, patch.xy)
         field = shape * modes.draw(fit.amplitudes)
         if part[0]:
             sums = _around(patch.xy, np.vstack([size[None] ** 2, field * gas]), modes.fwhm / 2)
             ratio[part] = sums[1:] / sums[0]
         else:
             gas = field[0]
-    axes = unit[:, None] * vectors
-    light = np.tensordot(axes, light, 1) + unit[:, None, None] * drift
+    axes = planes.unit[:, None] * vectors
+    light = np.tensordot(axes, light, 1) + planes.unit[:, None, None] * drift
     # Gas that passes for a star in the first component has the spectrum of the gas around it.
     own_axes = np.tile(axes, (len(patch.xy), 1, 1))
     own_axes[:, :, 0] += (axes @ ratio).T
     return Parts((axes @ flux).T, light, own_axes, np.maximum(total, plain).T, plain.T)
 
 
-def _fit(solver: Callable[[Array], Kriging], law: Array, images: Array) -> tuple[Kriging, Fit]:
-    """Alternate between the fit and the field's spectrum."""
-    for _ in range(_MOST_ROUNDS):
-        kriging = solver(law)
-        fit = kriging.fit(images)
-        law = kriging.likeliest_law(fit.amplitudes)
-        if kriging.suits(law):
-            break
-    return kriging, fit
+def _fit(columns: Columns, law: Array, images: Array) -> tuple[Kriging, Fit]:
+    """With the field's spectrum as a first fit measures it."""
+    kriging = Kriging(columns, law)
+    fit = kriging.fit(images)
+    law = kriging.likeliest_law(fit.amplitudes)
+    if kriging.suits(law):
+        return kriging, fit
+    kriging = Kriging(columns, law)
+    return kriging, kriging.fit(images)
 
 
 def _filled(images: Array, variance: Array, unit: Array) -> tuple[Array, Array]:
