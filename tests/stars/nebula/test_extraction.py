@@ -1,4 +1,4 @@
-"""Whole extractions with a nebula whose filaments are as fine as the stars, or with line emitters."""
+"""Extractions with a nebula whose filaments are as fine as the stars, or with line emitters."""
 
 from functools import cache
 
@@ -11,6 +11,7 @@ from star_fields import cube_of, extracted, field_with, pulls, rms, run, voxels_
 
 from skysieve.stars.model.flags import PlaneFlag, StarFlag
 from skysieve.stars.nebula import separation
+from skysieve.stars.planes.calibration import neighbour_products, plane_correlation
 from skysieve.stars.simulate.optics import spaxels
 
 FIELD = field_with(size=56, planes=96, stars=45, wavelength_range=(6505.0, 6623.75), emitters=0.3)
@@ -143,10 +144,9 @@ def test_a_clean_field_has_no_nebula_no_emitters_and_independent_planes():
 
 
 def test_the_correlation_between_planes_is_measured_beside_light_that_no_model_holds():
-    field = field_with(noise=0.0)
-    data, variance = voxels_of(field)
     rng = np.random.default_rng(8)
-    noise = ndimage.correlate1d(rng.normal(size=data.shape), [1, 0.2], axis=0, mode="wrap")
-    data += np.sqrt(variance) * (noise + 0.5 * rng.normal(size=data.shape[1:]))
-    spectra = run(cube_of(field, data, variance), field.catalog)
-    assert_allclose(spectra.calibration["plane_correlation"], 0.2 / 1.04, atol=0.03)
+    noise = ndimage.correlate1d(rng.normal(size=(50, 50, 96)), [1, 0.2], mode="wrap")
+    noise += 0.7 * rng.normal(size=(50, 50, 1))
+    noise[..., 40:45] = 0
+    products = np.vstack([neighbour_products(chunk) for chunk in np.dsplit(noise, 3)])
+    assert_allclose(plane_correlation(products), 0.2 / 1.04, atol=0.03)

@@ -42,6 +42,7 @@ def gather(cube: Cube, scene: Scene, solution: Solution, star_table: StarTable) 
     error[blended] = np.hypot(error[blended], common)
     table = _star_table(cube, scene, solution, star_table, rows)
     table.add_column(_median_snr(flux, error), name="snr", index=table.colnames.index("flags"))
+    table["flags"][scene.star_list.found[stars] & (table["snr"] < 1)] |= StarFlag.LINES_ONLY.value
     flux *= cube.scale
     error *= cube.scale
     images = {"data": solution.data, "model": solution.data - solution.residual}

@@ -88,7 +88,6 @@ def make_star_table(scene: Scene, catalog: Catalog | None, settings: StarSetting
         StarFlag.FOUND: star_list.found,
         StarFlag.MOVED: ~star_list.found & (shift > _MOVED * scene.optics.fwhm(band.wavelength)),
         StarFlag.NO_MAGNITUDE: ~star_list.found & np.isnan(mag),
-        StarFlag.LINES_ONLY: star_list.found & (star_list.flux == 0),
         StarFlag.FORCED: star_list.forced,
     }
     flags = np.array(list(marks), np.int32) @ np.array(list(marks.values()), np.int32)
