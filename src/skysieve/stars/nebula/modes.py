@@ -50,7 +50,7 @@ class Modes:
         return np.asarray(_USUAL_LAW + np.array([level, 0, 0]))
 
     def fit_law(self, squares: Array, counts: Array, noise: float, start: Array) -> Array:
-        """The likeliest law, given the first modes' mean `squares`, each of `counts` measurements."""
+        """The likeliest law, from the first modes' mean `squares` of `counts` measurements."""
         law, used = start, slice(1, len(squares))
         terms, squares, counts = self._terms[used], squares[used], counts[used]
         for _ in range(_SCORING_STEPS):
