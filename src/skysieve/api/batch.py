@@ -24,7 +24,8 @@ from skysieve.core.settings import convert, make_settings
 from skysieve.core.summary import FILE_NAME, make_summary, read_summary, write_summary
 from skysieve.core.workers import WorkerDiedError, finish_tasks
 from skysieve.maps.settings import MapSettings
-from skysieve.report.page import REPORT_NAME, Listing, Page
+from skysieve.report import batch_page
+from skysieve.report.page import REPORT_NAME
 from skysieve.stars.inputs.cube import BOX
 from skysieve.stars.settings import StarSettings
 
@@ -202,7 +203,7 @@ def run_items(
         ) as file:
             outcomes.write(file, format="ascii.ecsv")
         write_summary(folder, summary)
-        write_report(folder, Page("Batch", summary, [Listing.of_table("Outcomes", outcomes)]))
+        write_report(folder, batch_page.page(summary, outcomes, plan.out))
         for path in list(folder.iterdir()):
             path.replace(plan.out / path.name)
     return outcomes

@@ -15,6 +15,10 @@ from skysieve.core.version import FORMAT_VERSION, __version__
 
 type Summary = dict[str, Any]
 FILE_NAME = "summary.json"
+_ALWAYS = (
+    *("skysieve_version", "created", "trusted", "problems", "warnings", "notes"),
+    *("quality", "inputs", "settings", "seconds"),
+)
 
 
 def make_summary(
@@ -63,6 +67,8 @@ def read_summary(folder: Path, *kinds: str) -> Summary:
     if version > FORMAT_VERSION:
         cause = f"it is in format {version}, and this release reads up to {FORMAT_VERSION}"
         raise InputError(folder, cause, "Upgrade skysieve")
+    if missing := [key for key in _ALWAYS if key not in summary]:
+        raise InputError(folder, f"its {FILE_NAME} has no '{missing[0]}'", remedy)
     if kinds and kind not in kinds:
         raise InputError(folder, f"it holds a '{kind}' result", f"Give one of '{kinds[0]}'")
     return summary

@@ -46,6 +46,8 @@ def read_wavelengths(
     kind = str(cards.get("CTYPE3", "")).upper()
     if kind[:3] in ("FRE", "VEL", "VRA", "VOP", "RA-", "DEC", "STO", "ENE", "TIM", "ZOP", "FEL"):
         raise InputError(name, f"its third axis is {kind}, not a wavelength", _REMEDY)
+    if unit and not _is_spectral(parse_unit(unit)):
+        raise InputError("--wavelength-unit", f"'{unit}' is no length", "Give Angstrom, nm or um")
     iraf = re.search(r"units=(\w+)", str(cards.get("WAT3_001")))
     stated = unit or cards.get("CUNIT3") or (iraf and iraf[1]) or instrument.wavelength_unit
     try:
@@ -164,13 +166,13 @@ def _in_angstrom(name: str, values: Array, units: list[str], limits: tuple[float
         raise InputError(name, "its wavelengths are not positive and ordered", _REMEDY)
     for text in units:
         unit = parse_unit(str(text) or "m")
-        if unit is not None and unit.is_equivalent((u.m, u.m**-1)):
+        if _is_spectral(unit):
             wavelength = np.round(unit.to(u.AA, values, u.spectral()), 9)
             if limits[0] <= wavelength.min() and wavelength.max() <= limits[1]:
                 return np.asarray(wavelength)
     if not units[0]:
         cause = f"its wavelengths, {_span(values)}, have no unit (CUNIT3)"
-    elif (unit := parse_unit(str(units[0]))) is None or not unit.is_equivalent((u.m, u.m**-1)):
+    elif not _is_spectral(parse_unit(str(units[0]))):
         cause = f"its wavelengths are in '{units[0]}' (CUNIT3), which is not a unit of length"
     else:
         cause = f"its wavelengths, {_span(values)} {units[0]} (CUNIT3), are implausible"
@@ -178,6 +180,10 @@ def _in_angstrom(name: str, values: Array, units: list[str], limits: tuple[float
     if values.min() > 3 and values.max() < 4.5:
         remedy += "; if they are logarithms of Angstrom, also add DC-FLAG = 1"
     raise InputError(name, cause, remedy, "wavelength_unit")
+
+
+def _is_spectral(unit: Any) -> bool:
+    return unit is not None and bool(unit.is_equivalent((u.m, u.m**-1)))
 
 
 def _span(values: Array) -> str:
