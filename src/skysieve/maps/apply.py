@@ -14,6 +14,7 @@ from skysieve.maps.data.channels import ChannelMap, Observation
 from skysieve.maps.data.stack import regrid, restack
 from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.filtering.reconstruct import reconstruct
+from skysieve.maps.outputs.native import as_the_inputs
 from skysieve.maps.outputs.previews import Preview
 from skysieve.maps.outputs.result import APPLIED_KIND, ComponentMaps, Separation, read_stored
 from skysieve.maps.outputs.verdict import UNSOLVED
@@ -28,14 +29,18 @@ def apply_filters(
     """The linear operation that made `result`, with its weights, holes and beams. Nothing is
     fitted. Channels are matched by frequency; their own noise and beams are not used."""
     stored = read_stored(result) if isinstance(result, Path) else vars(result)
-    if not observation.grid.matches(stored["grid"]):
-        cause = f"it is {observation.grid}, and the result {stored['grid']}"
+    own = observation.native.grid if observation.native else observation.grid
+    if not own.matches(stored["grid"]) or not observation.grid.matches(
+        stored["filters"][0].layout.sky
+    ):
+        cause = f"it is {own}, and the result {stored['grid']}"
         raise InputError(observation.source, cause, "Give maps on the result's grid")
-    units, wieners = [], []
+    units, wieners, groups = [], [], []
     with journal.stage("maps"):
         for filters, preview in zip(stored["filters"], stored["previews"], strict=True):
             layout = filters.layout
             rows = slice(0, 1) if layout.stokes == "I" else slice(-2, None)
+            groups.append((filters, _match(observation, preview)))
             values = [
                 regrid(
                     np.asarray(c.values[rows], np.float32),
@@ -44,7 +49,7 @@ def apply_filters(
                     layout.grid,
                     layout.spin,
                 )
-                for c in _match(observation, preview)
+                for c in groups[-1][1]
             ]
             stack = restack(layout, values)
             if variation := stored["variations"].get(layout.stokes):
@@ -64,9 +69,10 @@ def apply_filters(
         components=stored["descriptions"],
     )
     unit, wiener = (by_component(stored["filters"], each) for each in (units, wieners))
-    return ComponentMaps(
+    applied = ComponentMaps(
         stored["grid"], stored["stokes"], stored["descriptions"], unit, wiener, summary
     )
+    return as_the_inputs(applied, observation.native, groups)
 
 
 def by_component(filters: Sequence[Filters], maps: Sequence[Array | None]) -> dict[str, Array]:

@@ -16,6 +16,7 @@ from skysieve.maps.data.channels import Observation
 from skysieve.maps.data.prepare import stokes_groups
 from skysieve.maps.model.mixing import SkyModel
 from skysieve.maps.outputs import verdict
+from skysieve.maps.outputs.native import as_the_inputs
 from skysieve.maps.outputs.previews import make_preview
 from skysieve.maps.outputs.result import KIND, Separation
 from skysieve.maps.settings import MapSettings
@@ -61,7 +62,7 @@ def separate(
         components=descriptions,
     )
     filters = tuple(group.filters for group in groups)
-    return Separation(
+    result = Separation(
         grid=observation.grid,
         stokes=observation.stokes,
         descriptions=descriptions,
@@ -82,6 +83,8 @@ def separate(
         index_maps=_index_maps(groups),
         variations={group.stokes: group.variation for group in groups if group.variation},
     )
+    channels = [(group.filters, group.observation.channels) for group in groups]
+    return as_the_inputs(result, observation.native, channels)
 
 
 def _index_maps(groups: Sequence[Analysis]) -> dict[str, dict[str, Array]]:

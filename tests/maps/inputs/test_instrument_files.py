@@ -3,11 +3,12 @@ import gzip
 import numpy as np
 import pytest
 from astropy import units as u
+from map_files import noise, read_one
 from optional import healpy as hp
 
 from skysieve.core.errors import InputError
 from skysieve.maps.data.channels import Beam
-from skysieve.maps.inputs.bandpass import read_band
+from skysieve.maps.inputs.bandpass import built_in_band, read_band
 from skysieve.maps.inputs.beams import read_beam
 from skysieve.maps.inputs.instruments import INSTRUMENTS
 
@@ -104,3 +105,31 @@ def test_every_form_of_a_beam(tmp_path):
 def test_bad_beams_are_refused(given):
     with pytest.raises(InputError):
         read_beam(given, 100, "")
+
+
+@pytest.mark.parametrize("ghz", MJY_PER_KELVIN)
+def test_the_built_in_bands_give_plancks_own_factors(ghz):
+    [band] = (built_in_band(each) for each in INSTRUMENTS.values() if each.frequency == ghz)
+    assert factor(band) == pytest.approx(MJY_PER_KELVIN[ghz], rel=1e-3)
+
+
+def test_a_built_in_band_yields_to_what_is_given():
+    def band(**keys):
+        return read_one(noise(), unit="uK_RJ", instrument="planck-100", **keys).band
+
+    assert band().ghz is not None
+    assert band(bandpass="none").ghz is None and band(frequency="150 GHz").ghz is None
+
+
+def test_wmaps_bandpasses_are_responses_to_antenna_temperature(tmp_path):
+    ghz = np.linspace(20, 26, 601)
+    np.savetxt(path := tmp_path / "wmap_bandpass_K11_v5.cbp", np.c_[ghz, ghz < 23, ghz > 23])
+    nodes, weights = read_band(path, 22.8, "K").quadrature
+    assert nodes @ weights == pytest.approx(23, abs=0.01)
+
+
+def test_an_index_column_is_no_frequency(tmp_path):
+    rows = [f"{n},{90 + 2 * n},{t}" for n, t in enumerate([0, 1, 1, 1, 1, 1, 0])]
+    for header in (",freq,trans", ",a,b", ",0,1"):
+        (path := tmp_path / "band.csv").write_text("\n".join([header, *rows]))
+        assert read_band(path, None, "test").frequency == pytest.approx(96)

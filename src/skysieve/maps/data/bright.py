@@ -1,6 +1,6 @@
-"""What no diffuse model describes: bright point sources, and the brightest of the Galaxy."""
+"""What no diffuse model describes: bright point sources."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -13,8 +13,6 @@ RUN = 256  # consecutive samples that share one estimate of the local roughness
 CANDIDATE_LEVEL = 9.0  # mean absolute deviations: 7 sigma, so noise alone gives no candidates
 SOURCE_LEVEL = 12.0  # times the scatter round it; peaks of log-normal dust reach about half
 MOST_CANDIDATES = 50_000
-BRIGHT_FRACTION = 0.2  # of the sky, in each of the two outer channels
-TRACER_BEAM = np.radians(2.0)
 
 _ANGLES = np.arange(32) * np.pi / 16
 _RINGS = np.c_[np.cos(_ANGLES), np.sin(_ANGLES)] * np.tile([[1], [1.6]], (16, 1))
@@ -64,29 +62,6 @@ def cover_point_sources(
         centres[pixels[sizes == size]] = True
         covered |= grow(grid, centres, radii[sizes == size].max())
     return covered
-
-
-def brightest_sky(grid: Grid, tracers: Sequence[Array], usable: Flags, spin: int) -> Flags:
-    """[pixel]: where any of the smoothed tracers[stokes, pixel] is brightest."""
-    width = 8 * pixel_side(grid) if grid.has_border else TRACER_BEAM
-    sigma = max(width, 3 * pixel_side(grid)) / np.sqrt(8 * np.log(2))
-    modes = grid.modes(min(int(5 / sigma), grid.lmax))
-    beam = np.exp(-0.5 * (np.arange(modes.lmax + 1) * sigma) ** 2)
-
-    def smooth(maps: Array, spin: int) -> Array:
-        coefficients = grid.analyse(np.where(usable, maps, np.float32(0)), modes.lmax, spin)
-        return grid.synthesise(modes.scale(coefficients, beam), spin=spin)
-
-    share = np.maximum(smooth(usable.astype(np.float32), 0), 0.1)
-    bright = np.zeros(grid.size, bool)
-    for tracer in tracers:
-        if spin:
-            level = np.hypot(*smooth(tracer, spin)) / share
-        else:
-            level = smooth(tracer[0] - tracer[0, usable].mean(), 0) / share
-        sample = level[usable][:: grid.size // 2**20 | 1]
-        bright |= level > np.quantile(sample, 1 - BRIGHT_FRACTION)
-    return bright
 
 
 def _candidates(samples: Array, gap: int) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from skysieve.core.arrays import Array, Flags
 from skysieve.maps.model.emission import Bandpass
 from skysieve.maps.pixels.geometry import Grid
+from skysieve.maps.pixels.native import Native
 
 FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
 
@@ -69,6 +70,8 @@ class Channel:
         Of the map's coordinates.
     polarisation_convention : {"COSMO", "IAU"}, optional
         The sign of U. Default: COSMO.
+    polarisation_frame : {"meridian", "axes"}, optional
+        What Q and U refer to in an image with a WCS. Default: the local meridian.
     pixel_window : bool, optional
         Whether the map includes its pixels' window.
     wcs : astropy.wcs.WCS, optional
@@ -116,6 +119,7 @@ class Channel:
     gain_error: float | None = None
     frequency_error: float | None = None
     angle_error: Any = None
+    polarisation_frame: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,6 +178,10 @@ class ChannelMap:
     """The square root of the filter's transfer function. It is no part of `transfer`."""
     tolerances: dict[str, float] = field(default_factory=dict)
     """Its own "gain_error", "frequency_error" and "angle_error" (degrees), if it has them."""
+    level: float = 0.0
+    """The zero level, in uK_RJ, that was taken out of I to keep the digits of the rest."""
+    remainder: Array | None = None
+    """[stokes, sample]: what a stand-in grid does not hold of the input's own pixels."""
 
     def transfer(self, ell: Array) -> Array:
         """The beam, times the pixel window if the map has one."""
@@ -186,7 +194,8 @@ class Observation:
 
     `grid` is the finest of the channels' grids; only HEALPix ones can differ, in nside. `mask` is
     [pixel] on it, true where the model is to be fitted; it does not repeat the channels' holes.
-    `automatic_mask` asks the fit to leave out the brightest sky itself.
+    `automatic_mask` asks the fit to leave out the brightest sky itself. `native` tells how the
+    inputs' own pixels, or their Q and U, differ from those of `grid`, if they do.
     """
 
     grid: Grid
@@ -195,6 +204,7 @@ class Observation:
     mask: Flags | None = None
     automatic_mask: bool = False
     source: str = "channels"
+    native: Native | None = None
 
     @property
     def bands(self) -> tuple[Bandpass, ...]:

@@ -14,6 +14,7 @@ from skysieve.core.threads import meanwhile, thread_count, thread_map, use_threa
 from skysieve.maps.data import bright
 from skysieve.maps.data.channels import ChannelMap, Observation
 from skysieve.maps.data.covariance import bin_edges
+from skysieve.maps.data.galaxy import brightest_sky
 from skysieve.maps.data.layout import NEGLIGIBLE_BEAM, Layout, pad
 from skysieve.maps.data.stack import (
     Stack,
@@ -236,10 +237,8 @@ def _region(
     if group.mask is not None:
         left_out.append(~pad(group.mask, group.grid, grid, False))
     elif group.automatic_mask and (missing is None or not missing.all()):
-        order = np.argsort([band.frequency for band in group.bands])
         usable = np.ones(grid.size, bool) if missing is None else ~missing
-        tracers = [values[order[0]], values[order[-1]]]
-        left_out.append(galaxy := bright.brightest_sky(grid, tracers, usable, layout.spin))
+        left_out.append(galaxy := brightest_sky(layout, group.bands, values, usable))
         journal.note(f"The fit leaves out the brightest {galaxy[usable].mean():.0%} of the sky.")
     if settings.point_sources:
         left_out.append(_point_sources(layout, values, union(left_out), journal))

@@ -11,10 +11,10 @@ from skysieve.maps.data.weighting import last_binned
 from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.filtering.pixelwise import patterns_differ, solve_pixels
 from skysieve.maps.filtering.wiener import solve_wiener
+from skysieve.maps.filtering.zero_level import zero_level
 from skysieve.maps.filtering.zones import measured_cmb
 from skysieve.maps.pixels.linear import mix_pixels
 from skysieve.maps.pixels.masks import grow
-from skysieve.maps.pixels.offsets import LowOrders
 
 FAINTEST_SOLVED = 1e-3  # of the output beam: beyond it the mean noise serves the Wiener filter
 MOST_HOLE_KINDS = 16  # sets of missing channels that get filters of their own
@@ -28,7 +28,8 @@ class Maps:
     """Each is [component, stokes, pixel] on the layout's grid, NaN where the data are too few.
 
     `variance` is the noise of `unit`; its last axes have length 1 if it is even. `pixelwise` says
-    that the weights changed from pixel to pixel.
+    that the weights changed from pixel to pixel. `level_variance` [pixel or 1] is that of the CMB
+    which went with its monopole and dipole, on part of the sky.
     """
 
     unit: Array
@@ -37,6 +38,7 @@ class Maps:
     pixelwise: bool = False
     steps: int = 0
     converged: bool = True
+    level_variance: Array | None = None
 
 
 def reconstruct(filters: Filters, stack: Stack, *, wiener: bool = True) -> Maps:
@@ -198,14 +200,6 @@ def _restore_low_orders(filters: Filters, stack: Stack, maps: Maps, lost: Flags 
     if cmb is None or (layout.spin and not layout.grid.has_border):
         return
     seen = None if lost is None or not lost[cmb].any() else ~lost[cmb]
-    clean = seen if layout.padded else None  # filled holes spoil the fit less than gaps would
-    # A measured filter leaves much in the bright sky, but a small region cannot fix a dipole.
-    if filters.measured is not None and layout.region is not None and layout.region.mean() > 0.5:
-        clean = layout.region
-    if filters.keep_dipole:
-        low = maps.unit[cmb].mean(where=True if seen is None else seen, dtype=float)
-    else:
-        low_orders = LowOrders(layout.grid, clean)
-        low = low_orders.map(low_orders.fit(maps.unit[cmb]))
+    low, maps.level_variance = zero_level(filters, maps.unit[cmb], seen)
     for target in targets:
         target[cmb] -= low

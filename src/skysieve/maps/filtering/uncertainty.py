@@ -68,6 +68,8 @@ def error_maps(
         np.sqrt(total, out=errors[..., block])
 
     over_blocks(work, unit.shape[-1])
+    if maps.level_variance is not None:
+        errors[filters.cmb] = np.sqrt(errors[filters.cmb] ** 2 + maps.level_variance)
     if edge := edge_variance(filters, stack, beam):
         errors[..., edge[0]] = np.sqrt(errors[..., edge[0]] ** 2 + edge[1])
     return errors

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,30 @@ from astropy import units as u
 from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
 from skysieve.core.text import read_numbers
+from skysieve.maps.inputs.instruments import Instrument
 from skysieve.maps.inputs.rimo import is_fits, read_channel_table
 from skysieve.maps.model.emission import Bandpass
 
 GHZ_PER_UNIT = {"ghz": 1.0, "mhz": 1e-3, "thz": 1e3, "hz": 1e-9, "1/cm": 29.9792458}
 FREQUENCY_RANGE = (0.01, 3e4)  # GHz: from the longest radio surveys to the mid-infrared
 MAX_CENTRE_RATIO = 1.3  # between a band's centroid and its stated frequency
+PLANCK_TABLE = Path(__file__).with_name("planck_bands.txt")
 
 
-def read_band(bandpass: Any, frequency: float | None, source: object) -> Bandpass:
+@cache
+def built_in_band(instrument: Instrument) -> Bandpass:
+    """Planck's measured band, or WMAP's centre frequency."""
+    mission, _, label = instrument.name.partition("-")
+    if mission != "planck":
+        return Bandpass(instrument.frequency)
+    rows = np.loadtxt(PLANCK_TABLE)
+    ghz, weight = rows[rows[:, 0] == int(label), 1:].T
+    return Bandpass(instrument.frequency, ghz, weight / ghz**2 / np.gradient(ghz))
+
+
+def read_band(
+    bandpass: Any, frequency: float | None, source: object, instrument: Instrument | None = None
+) -> Bandpass:
     """The band with this bandpass. `frequency` in GHz, if known, picks one from a RIMO."""
     nominal = None
     if isinstance(bandpass, Bandpass):
@@ -30,7 +46,7 @@ def read_band(bandpass: Any, frequency: float | None, source: object) -> Bandpas
     elif is_fits(source := Path(bandpass)) or "[" in source.name:
         ghz, transmission, nominal = _from_fits(source, frequency)
     else:
-        ghz, transmission = _from_text(source)
+        ghz, transmission = _from_text(source, instrument.name if instrument else "")
     usable = np.isfinite(ghz).all() and np.isfinite(transmission).all()
     if not usable or len(np.unique(ghz[ghz > 0])) < 2 or not (transmission[ghz > 0] > 0).any():
         cause = "the bandpass needs two or more frequencies and a finite, positive transmission"
@@ -53,7 +69,7 @@ def _from_arrays(pair: Any, source: object) -> tuple[Array, Array]:
     return ghz, transmission
 
 
-def _from_text(path: Path) -> tuple[Array, Array]:
+def _from_text(path: Path, instrument: str) -> tuple[Array, Array]:
     table = read_numbers(path)
     if table.rows.shape[1] < 2:
         raise InputError(path, "it has one column", "Give frequency in GHz, then transmission")
@@ -64,7 +80,14 @@ def _from_text(path: Path) -> tuple[Array, Array]:
     for text in (" ".join(table.names), re.sub(r"\d\s*[a-z]?hz", "", table.heading.lower())):
         if scale := _ghz_per_unit(text):
             break
-    return table.rows[:, first] * (scale or 1.0), table.rows[:, second]
+    ghz = table.rows[:, first] * (scale or 1.0)
+    response = table.rows[:, second]
+    if ".cbp" in path.name.lower() or "wmap_bandpass" in path.name.lower():
+        response = np.delete(table.rows, first, axis=1).sum(1)  # a radiometer's two detectors
+    elif not instrument.startswith("wmap"):
+        return ghz, response
+    # WMAP's are responses to antenna temperature.
+    return ghz, np.divide(response, ghz**2, out=np.zeros(len(ghz)), where=ghz > 0)
 
 
 def _from_fits(path: Path, frequency: float | None) -> tuple[Array, Array, float | None]:

@@ -3,17 +3,19 @@
 import math
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError, refuse_above
 from skysieve.maps.data.channels import Channel
 from skysieve.maps.inputs.source import Chunk, Source, frame_code
 from skysieve.maps.inputs.tables import Reopen
 from skysieve.maps.inputs.units import quantity
 from skysieve.maps.pixels.geometry import Flat, Grid
+from skysieve.maps.pixels.projection import pixel_centres, sky_vectors, steps
 
 MAX_IMAGE_PIXELS = 500_000_000
 MIN_SIDE = 8
@@ -24,15 +26,16 @@ _STOKES_CODES = {1: "I", 2: "Q", 3: "U"}
 
 
 def image_source(
-    name: str, hdu: Any, header: Any, reopen: Reopen, spec: Channel, like: Grid | None
+    name: str, hdu: Any, header: Any, reopen: Reopen | None, spec: Channel, like: Grid | None
 ) -> Source:
     """The planes of an image."""
     *lead, ny, nx = hdu.shape
     count = math.prod(lead)
+    spec = replace(spec, polarisation_frame=spec.polarisation_frame or header.get("POLFRAME"))
     grid = flat_grid((ny, nx), spec.wcs or read_wcs(hdu.header, name), spec, name, like)
 
     def chunks(layers: Sequence[int]) -> Iterator[Chunk]:
-        with reopen() as image:
+        with reopen() if reopen else nullcontext(hdu) as image:
             planes = image.data.reshape(count, -1)
             yield slice(None), [planes[layer] for layer in layers]
 
@@ -70,27 +73,27 @@ def flat_grid(
             raise InputError(name, cause, "Give a WCS or a positive pixel_size")
         return Flat(shape, (side, side), None, frame_code(spec.frame, name))
     if wcs is None and isinstance(like, Flat):
-        return Flat(shape, like.pixel_size, like.wcs, like.frame, like.east_left)
+        return replace(like, shape=shape)
     if not getattr(wcs, "has_celestial", False):
         remedy = 'Add a WCS to it, or set pixel_size, as in pixel_size = "3.5 arcmin"'
         raise InputError(name, "the image has no celestial WCS", remedy, "pixel_size")
     wcs = wcs.celestial
-    centre, along_x, along_y = _steps(wcs, np.array([shape[::-1]]) / 2 - 0.5)[:, 0]
+    centre, along_x, along_y = steps(wcs, np.array([shape[::-1]]) / 2 - 0.5)[:, 0]
     dx, dy = float(np.linalg.norm(along_x)), float(np.linalg.norm(along_y))
     if not abs(along_x @ along_y) < MAX_SKEW * dx * dy:
         cause = "its pixels are skewed or off the sky at the image's centre"
         raise InputError(name, cause, "Reproject it, for example to TAN or CAR")
     frame = _FRAMES.get(wcs.wcs.ctype[wcs.wcs.lng][:4])
-    return Flat(shape, (dy, dx), wcs, frame, bool(np.cross(along_x, along_y) @ centre < 0))
+    east_left = bool(np.cross(along_x, along_y) @ centre < 0)
+    return Flat(shape, (dy, dx), wcs, frame, east_left, _on_axes(spec.polarisation_frame, name))
 
 
-def distortion(grid: Flat) -> float:
-    """The largest fractional change of the pixels' size from the centre to the edges."""
-    if grid.wcs is None:
-        return 0.0
-    sizes = np.linalg.norm(_steps(grid.wcs, _landmarks(grid))[1:], axis=-1)
-    change = np.abs(sizes / np.array(grid.pixel_size[::-1])[:, None] - 1)
-    return float(np.nan_to_num(change, nan=1.0).max())
+def _on_axes(polarisation_frame: object, name: str) -> bool:
+    word = str(polarisation_frame or "meridian").strip().lower()
+    if word not in ("meridian", "axes"):
+        cause = f"its polarisation frame '{polarisation_frame}' is unknown"
+        raise InputError(name, cause, 'Set polarisation_frame = "meridian" or "axes"')
+    return word == "axes"
 
 
 def check_same_image(grid: Flat, other: Flat, name: str, other_name: str) -> None:
@@ -101,28 +104,11 @@ def check_same_image(grid: Flat, other: Flat, name: str, other_name: str) -> Non
         raise InputError(name, cause, remedy)
     same = np.allclose(grid.pixel_size, other.pixel_size, rtol=ALIGNMENT / max(grid.shape), atol=0)
     if same and grid.wcs is not None and other.wcs is not None:
-        gap = sky_vectors(grid.wcs, _landmarks(grid)) - sky_vectors(other.wcs, _landmarks(grid))
+        landmarks = pixel_centres(grid.shape, 5)
+        gap = sky_vectors(grid.wcs, landmarks) - sky_vectors(other.wcs, landmarks)
         same = grid.frame == other.frame and not (abs(gap) > ALIGNMENT * grid.pixel_size[0]).any()
     if not same:
         raise InputError(name, f"its pixels do not lie on those of {other_name}", remedy)
-
-
-def sky_vectors(wcs: Any, pixels: Array) -> Array:
-    """[n, 3]: unit vectors, in the WCS's own frame, of pixels[n, (x, y)]."""
-    world = np.radians(wcs.wcs_pix2world(pixels, 0))
-    lon, lat = world[:, wcs.wcs.lng], world[:, wcs.wcs.lat]
-    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], -1)
-
-
-def _steps(wcs: Any, pixels: Array) -> Array:
-    """[3, n, 3]: each position, and the steps on the sky across that pixel in x and in y."""
-    across = [sky_vectors(wcs, pixels + h) - sky_vectors(wcs, pixels - h) for h in np.eye(2) / 2]
-    return np.array([sky_vectors(wcs, pixels), *across])
-
-
-def _landmarks(grid: Flat) -> Array:
-    fractions = np.array([(x, y) for x in (0, 0.5, 1) for y in (0, 0.5, 1)])
-    return np.asarray(fractions * (np.array(grid.shape[::-1]) - 1))
 
 
 def _plane_labels(header: Any, count: int) -> tuple[str, ...]:

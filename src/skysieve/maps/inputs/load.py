@@ -8,12 +8,14 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from skysieve.core.arrays import Flags
 from skysieve.core.errors import InputError, refuse_above
 from skysieve.core.journal import Journal
 from skysieve.core.settings import refuse_unknown
 from skysieve.maps.data.channels import Channel, ChannelMap, Observation
-from skysieve.maps.inputs.images import distortion
+from skysieve.maps.inputs.junk import refuse_copies, without_masked_junk
 from skysieve.maps.inputs.opening import open_source
+from skysieve.maps.inputs.partial import small_footprint, within
 from skysieve.maps.inputs.plan import ChannelPlan, make_plan
 from skysieve.maps.inputs.reading import read_channel, read_mask
 from skysieve.maps.inputs.regrid import common_grid
@@ -21,15 +23,17 @@ from skysieve.maps.inputs.resample import cut_patch, patch_grid, rotate
 from skysieve.maps.inputs.runfile import Run, is_run_file, read_run
 from skysieve.maps.inputs.sky import run_model
 from skysieve.maps.inputs.source import release_caches
+from skysieve.maps.inputs.standin import on_working_grid
+from skysieve.maps.inputs.units import is_depth
 from skysieve.maps.model.components import ComponentLike
 from skysieve.maps.model.mixing import SkyModel
 from skysieve.maps.pixels.frames import FRAME_NAMES
 from skysieve.maps.pixels.geometry import Flat, Grid
+from skysieve.maps.pixels.native import Native, find_native
 from skysieve.maps.settings import MapSettings
 
 MAX_CHANNELS = 100
 MAX_VALUES = 8_000_000_000  # 32 GB; Planck's nine IQU maps hold 0.8 billion
-MAX_DISTORTION = 0.15
 SPLIT_NAME = re.compile(r"half|split|hm[12]|(odd|even)ring|(survey|year)[-_]?\d")
 
 
@@ -60,21 +64,19 @@ def load_inputs(
     with journal.stage("reading"):
         planned = plan_run(as_run(channels), options, journal)
         model = planned_model(planned, components, journal)
-        return _observe(planned, journal), model, planned.settings
+        return _observe(planned, journal, screen=True), model, planned.settings
 
 
 def load_observation(channels: Any, journal: Journal | None = None, **options: Any) -> Observation:
-    """The maps alone, as `load_inputs` reads them."""
+    """The maps alone. They need not be of a real sky, so no value is judged to be junk."""
     journal = journal or Journal()
-    return _observe(plan_run(as_run(channels), options, journal), journal)
+    return _observe(plan_run(as_run(channels), options, journal), journal, screen=False)
 
 
 def plan_run(run: Run, options: Mapping[str, Any], journal: Journal) -> Planned:
     settings, mask = _settings(run, options)
-    plans = _plans(run, settings.stokes or "I", journal)
+    plans = _plans(run, settings, journal)
     grid = common_grid([plan.source for plan in plans], [plan.frame for plan in plans])
-    if isinstance(grid, Flat) and (change := distortion(grid)) > MAX_DISTORTION:
-        journal.warn(f"Pixel sizes vary by {change:.0%} over the image, which is treated as flat")
     return Planned(run, settings, mask, plans, grid, _patch(grid, plans, settings))
 
 
@@ -115,9 +117,9 @@ def _settings(run: Run, options: Mapping[str, Any]) -> tuple[MapSettings, Any]:
     return MapSettings(mask=path, **values), mask
 
 
-def _plans(run: Run, stokes: str, journal: Journal) -> list[ChannelPlan]:
+def _plans(run: Run, settings: MapSettings, journal: Journal) -> list[ChannelPlan]:
     refuse_above(run.source, "channels", len(run.channels), MAX_CHANNELS, "Combine some first")
-    plans = []
+    stokes, plans = settings.stokes or "I", []
     for number, spec in enumerate(run.channels, 1):
         plan = make_plan(spec, open_source(spec, spec.name or f"channel {number}"), stokes)
         if plan.stokes:
@@ -126,6 +128,8 @@ def _plans(run: Run, stokes: str, journal: Journal) -> list[ChannelPlan]:
             journal.note(f"{plan.source.name} has no Q and U, and is left out")
     if "Q" in stokes and not any("Q" in plan.stokes for plan in plans):
         raise InputError(run.source, "no map holds Q and U", 'Set stokes = "I", or set columns')
+    if settings.patch_centre is None and (cap := small_footprint([p.source for p in plans])):
+        plans = [replace(plan, source=within(plan.source, cap)) for plan in plans]
     count = len(stokes) * sum(plan.source.grid.size for plan in plans)
     refuse_above(run.source, "pixel values", count, MAX_VALUES, "Degrade the maps")
     seen = [(plan.source.name, plan.spec.hdu, plan.layers) for plan in plans]
@@ -161,13 +165,11 @@ def _check_resolution(plans: Sequence[ChannelPlan], journal: Journal) -> None:
         raise InputError(plan.source.name, cause, remedy)
     if any(plan.facts["beam"] == "built in" for plan in plans):
         journal.warn("Built-in beams are Gaussian: for precise small scales, give beam files")
-    if any(plan.native and plan.band.ghz is None for plan in plans):
-        journal.note(
-            "Bands are taken at their centre frequencies; give bandpass for precise indices"
-        )
+    if any(plan.native and plan.band.ghz is None and not plan.spec.bandpass for plan in plans):
+        journal.note("WMAP's bands are taken at their centres; give bandpass for precise indices")
 
 
-def _observe(planned: Planned, journal: Journal) -> Observation:
+def _observe(planned: Planned, journal: Journal, *, screen: bool) -> Observation:
     run, settings, mask, plans = planned.run, planned.settings, planned.mask, planned.plans
     grid, patch, stokes = planned.grid, planned.patch, settings.stokes or "I"
     if settings.mask is not None and run.folder is None:
@@ -176,18 +178,43 @@ def _observe(planned: Planned, journal: Journal) -> Observation:
         fitted = None if mask is None else read_mask(mask, patch or grid, plans[0].source, journal)
         channels = []
         for plan in plans:
-            channel = read_channel(plan, stokes, _pixel_window(plan, planned, journal), journal)
+            window = _pixel_window(plan, planned, journal)
+            channel = read_channel(plan, stokes, window, journal, screen=screen)
             channel = replace(channel, grid=replace(channel.grid, frame=plan.frame or grid.frame))
             channels.append(cut_patch(channel, patch) if patch else _placed(channel, grid, journal))
     finally:
         release_caches()
+    if screen:
+        refuse_copies(channels)
+    if screen and fitted is not None:
+        channels = without_masked_junk(channels, fitted, journal)
+    native = None if patch else find_native(grid, "Q" in stokes)
+    if native is not None:
+        channels, fitted = _on_working_grid(native, channels, fitted, plans, journal)
+    grid = patch or (native.working if native else grid)
     names = [channel.name for channel in channels]
     for index, name in enumerate(names):
         if names.count(name) > 1:
             channels[index] = replace(channels[index], name=f"{name} ({index + 1})")
     from_archive = run.folder is None and not any(plan.source.in_memory for plan in plans)
-    automatic = from_archive and mask is None and not (patch or grid).has_border
-    return Observation(patch or grid, tuple(channels), stokes, fitted, automatic, run.source)
+    automatic = from_archive and mask is None and not grid.has_border
+    return Observation(grid, tuple(channels), stokes, fitted, automatic, run.source, native=native)
+
+
+def _on_working_grid(
+    native: Native,
+    channels: Sequence[ChannelMap],
+    mask: Flags | None,
+    plans: Sequence[ChannelPlan],
+    journal: Journal,
+) -> tuple[list[ChannelMap], Flags | None]:
+    if native.samples is not None:
+        journal.note(
+            f"The maps are separated on {native.working}, and carried back to their pixels"
+        )
+        mask = None if mask is None else native.samples.mask(mask[native.on_sky])
+    depths = [is_depth(p.spec.noise_rms) or p.spec.noise_spectrum is not None for p in plans]
+    return [on_working_grid(c, native, d) for c, d in zip(channels, depths, strict=True)], mask
 
 
 def _pixel_window(plan: ChannelPlan, planned: Planned, journal: Journal) -> bool:

@@ -1,6 +1,7 @@
 """A channel's noise, from whichever description it has, as a variance in uK_RJ^2."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,9 +9,9 @@ from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
 from skysieve.maps.data.channels import Channel
 from skysieve.maps.inputs.layers import NoiseKind, noise_layers, own_noise
-from skysieve.maps.inputs.opening import open_source
+from skysieve.maps.inputs.opening import open_polarised_weights, open_source
 from skysieve.maps.inputs.plan import ChannelPlan
-from skysieve.maps.inputs.source import Source, writable
+from skysieve.maps.inputs.source import Chunk, Source, writable
 from skysieve.maps.inputs.units import UNIT_CHOICES, parse_unit, pixel_noise
 from skysieve.maps.pixels.modes import slices
 
@@ -44,7 +45,8 @@ def find_noise(plan: ChannelPlan) -> Array | NoiseMap | None:
 def in_words(plan: ChannelPlan, found: Array | NoiseMap | None) -> str:
     if isinstance(found, NoiseMap):
         label = found.source.labels[found.layers[0]]
-        return f"{found.kind} from {label if found.source is plan.source else found.source.name}"
+        own = found.source.name == plan.source.name
+        return f"{found.kind} from {label if own else found.source.name}"
     if found is None:
         return "to be estimated" + " from the splits" * (plan.spec.splits is not None)
     return f"{np.sqrt(found[0, 0]):.4g} uK_RJ a pixel"
@@ -79,15 +81,53 @@ def _noise_map(plan: ChannelPlan) -> NoiseMap | None:
             other = open_source(companion(given, spec), f"{key} of {source.name}", source)
             return _scaled(plan, other, kind, noise_layers(other, kind, plan.stokes))
     own = own_noise(source, plan.layers, plan.stokes)
+    if "Q" in plan.stokes and (own is None or own[0] == "hits") and (hits := _polarised_hits(plan)):
+        source, own = hits, ("hits", ["IQU".index(letter) for letter in plan.stokes])
     if own is None and spec.sigma0 is not None:
         raise InputError(source.name, "it has sigma0 but no hit counts", "Add hits_map")
     # An archive map's noise columns no longer describe it once it has been smoothed.
     stale = plan.instrument is not None and not plan.native and not spec.instrument
+    if (
+        own
+        and own[0] == "hits"
+        and source is plan.source
+        and plan.stokes != "I"
+        and spec.sigma0 is None
+    ):
+        source, own = _shared_hits(source, own[1][0]), ("hits", [0, 1, 1][-len(plan.stokes) :])
     if own is None or (stale and spec.noise_beam is None and spec.sigma0 is None):
         return None
     if own[0] == "hits" and _sigma0(plan) is None:
         return None
     return _scaled(plan, source, *own)
+
+
+def _polarised_hits(plan: ChannelPlan) -> Source | None:
+    """The hits that count towards I, Q and U, from WMAP's matrix of weights in each pixel."""
+    table = None if plan.source.in_memory else open_polarised_weights(plan.spec, plan.source)
+    if table is None or "N_OBS" not in table.labels:
+        return None
+    columns = [table.labels.index(label) for label in ("N_OBS", "QQ", "QU", "UU")]
+
+    def chunks(layers: Sequence[int]) -> Iterator[Chunk]:
+        for where, (hits, qq, qu, uu) in table.chunks(columns):
+            with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+                found = hits, qq - qu**2 / uu, uu - qu**2 / qq
+            yield where, [found[layer] for layer in layers]
+
+    return replace(table, labels=("N_OBS", "QQ", "UU"), units=("",) * 3, chunks=chunks)
+
+
+def _shared_hits(source: Source, layer: int) -> Source:
+    """With no such matrix, each observation counts half for Q and half for U."""
+
+    def chunks(layers: Sequence[int]) -> Iterator[Chunk]:
+        for where, (hits,) in source.chunks([layer]):
+            yield where, [hits / (1 + polarised) for polarised in layers]
+
+    return replace(
+        source, labels=("N_OBS", "N_OBS / 2"), units=("",) * 2, chunks=chunks, array=None
+    )
 
 
 def companion(given: object, spec: Channel) -> Channel:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,10 @@ from skysieve.core.errors import InputError, suggest
 from skysieve.core.fits import open_fits
 from skysieve.maps.data.channels import Channel
 from skysieve.maps.inputs.images import flat_grid, image_source
+from skysieve.maps.inputs.partial import within
 from skysieve.maps.inputs.source import Chunk, Source, frame_code
 from skysieve.maps.inputs.tables import Reopen, checked_nside, is_nested, table_source
+from skysieve.maps.pixels.cap import Cap
 from skysieve.maps.pixels.geometry import Grid, Sphere
 from skysieve.maps.pixels.modes import slices
 
@@ -30,16 +32,31 @@ def open_source(spec: Channel, name: str, like: Source | None = None) -> Source:
     A path may end in [NAME], for an HDU or a column. `name` stands for a map in memory. `like` is
     the map that this one goes with, whose layout an array or a bare image is taken to share.
     """
+    source = _open(spec, name, like)
+    return within(source, like.grid) if like and isinstance(like.grid, Cap) else source
+
+
+def _open(spec: Channel, name: str, like: Source | None) -> Source:
     grid = like.grid if like else None
     if isinstance(spec.map, str | os.PathLike):
         return _from_path(Path(spec.map), spec, grid)
     if isinstance(spec.map, (fits.HDUList, fits.BinTableHDU, *_IMAGE_HDUS)):
         hdus = spec.map if isinstance(spec.map, fits.HDUList) else [spec.map]
         index = _choose_hdu(hdus, spec.hdu, name)
-        return _from_hdu(name, hdus, index, lambda: nullcontext(hdus[index]), spec, grid)
+        return _from_hdu(name, hdus, index, None, spec, grid)
     if like and like.nested:
         spec = replace(spec, ordering="nested")
     return _from_array(spec, name, grid)
+
+
+def open_polarised_weights(spec: Channel, like: Source) -> Source | None:
+    """The table of QQ, QU and UU that follows the maps in WMAP's files, if there is one."""
+    ordering = "nested" if like.nested else "ring"
+    try:
+        table = open_source(Channel(spec.map, hdu=2, ordering=ordering), like.name, like)
+    except InputError:
+        return None
+    return table if {"QQ", "QU", "UU"} <= set(table.labels) else None
 
 
 def _from_path(path: Path, spec: Channel, like: Grid | None) -> Source:
@@ -85,7 +102,12 @@ def _choose_hdu(hdus: Sequence[Any], wanted: int | str | None, name: str) -> int
 
 
 def _from_hdu(
-    name: str, hdus: Sequence[Any], index: int, reopen: Reopen, spec: Channel, like: Grid | None
+    name: str,
+    hdus: Sequence[Any],
+    index: int,
+    reopen: Reopen | None,
+    spec: Channel,
+    like: Grid | None,
 ) -> Source:
     hdu = hdus[index]
     try:

@@ -6,10 +6,11 @@ from pathlib import Path
 from skysieve.core.errors import InputError
 from skysieve.maps.data.channels import Beam, Channel
 from skysieve.maps.inputs import instruments
-from skysieve.maps.inputs.bandpass import FREQUENCY_RANGE, read_band
+from skysieve.maps.inputs.bandpass import FREQUENCY_RANGE, built_in_band, read_band
 from skysieve.maps.inputs.beams import read_beam
 from skysieve.maps.inputs.instruments import Instrument
 from skysieve.maps.inputs.layers import holds_no_sky, stokes_layers
+from skysieve.maps.inputs.rimo import FREQUENCY_TOLERANCE
 from skysieve.maps.inputs.source import Source
 from skysieve.maps.inputs.units import UNIT_CHOICES, Unit, parse_unit, quantity
 from skysieve.maps.model.emission import Bandpass
@@ -133,12 +134,20 @@ def _band(spec: Channel, source: Source, instrument: Instrument | None, file_nam
         frequency = instrument.frequency
     else:
         frequency = instruments.stated_frequency(source.header, file_name) or 0.0
-    if spec.bandpass is None and spec.frequency is None and not frequency:
+    single = isinstance(spec.bandpass, str | Path) and Path(spec.bandpass).name.lower() == "none"
+    if (spec.bandpass is None or single) and spec.frequency is None and not frequency:
         remedy = "Give its frequency in a run.toml, which `skysieve inspect` can start for you"
         raise InputError(source.name, "its frequency is not known", remedy, "frequency")
     band = Bandpass(frequency)
-    if spec.bandpass is not None:
-        band = read_band(spec.bandpass, frequency or None, source.name)
+    if spec.bandpass is not None and not single:
+        band = read_band(spec.bandpass, frequency or None, source.name, instrument)
+    elif instrument and not single:
+        measured = built_in_band(instrument)
+        if (
+            measured.ghz is not None
+            and abs(frequency / measured.frequency - 1) < FREQUENCY_TOLERANCE
+        ):
+            band = measured
     if not FREQUENCY_RANGE[0] <= band.frequency <= FREQUENCY_RANGE[1]:
         remedy = "Check its unit: {:g} to {:g} GHz are supported".format(*FREQUENCY_RANGE)
         raise InputError(source.name, f"its frequency is {band.frequency:g} GHz", remedy)

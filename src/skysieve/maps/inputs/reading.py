@@ -11,6 +11,7 @@ from skysieve.core.journal import Journal
 from skysieve.maps.data.channels import Beam, Channel, ChannelMap
 from skysieve.maps.inputs import noise
 from skysieve.maps.inputs.beams import read_beam
+from skysieve.maps.inputs.junk import find_filled
 from skysieve.maps.inputs.layers import stokes_layers
 from skysieve.maps.inputs.opening import open_source
 from skysieve.maps.inputs.plan import ChannelPlan, flips_u, layer_unit
@@ -23,14 +24,24 @@ from skysieve.maps.pixels.modes import slices
 from skysieve.maps.pixels.sphere import carry_mask
 
 KEPT_FROM = 0.5  # an apodised mask is cut at half height
+LARGE_LEVEL = 100.0  # times a map's scatter: it would cost two of single precision's seven digits
 
 
 def read_channel(
-    plan: ChannelPlan, stokes: str, pixel_window: bool, journal: Journal
+    plan: ChannelPlan, stokes: str, pixel_window: bool, journal: Journal, *, screen: bool = True
 ) -> ChannelMap:
-    """The channel on its own grid and in its own frame. It may overrule `pixel_window`."""
+    """The channel on its own grid and in its own frame. It may overrule `pixel_window`.
+
+    With `screen`, fill values count as no data.
+    """
     spec, source, facts = plan.spec, plan.source, dict(plan.facts)
     values, variance, facts["noise"] = _values_and_variance(plan)
+    scale = plan.unit.to_rj(plan.band)
+    if level := _large_level(values[0]) * ("I" in plan.stokes):
+        [values] = source.less(level / scale, plan.layers[0]).read((plan.layers, scale))
+    filled = find_filled(values, level, source.name, journal) if screen else None
+    uneven = variance is not None and variance.shape[1] > 1
+    values = _share_gaps(_without(values, filled), variance if uneven else None, source)
     noise_beam = None
     if spec.noise_beam is not None:
         noise_beam = read_beam(spec.noise_beam, plan.band.frequency, source.name, "noise_beam")
@@ -43,7 +54,7 @@ def read_channel(
     if "U" in plan.stokes and flips_u(source, spec):
         values = _flip_u(values)
         facts["polarisation"] = "IAU, converted to COSMO"
-    splits = _splits(plan)
+    splits = _splits(plan, level, filled)
     if splits:
         facts["splits"] = "two"
     channel = ChannelMap(
@@ -59,6 +70,7 @@ def read_channel(
         "Q" in plan.stokes,
         source.name,
         facts,
+        level=level,
     )
     channel = with_response(channel, plan)
     return channel if plan.stokes == stokes else _without_polarisation(channel)
@@ -69,14 +81,27 @@ def _values_and_variance(plan: ChannelPlan) -> tuple[Array, Array | None, str]:
     found = noise.find_noise(plan)
     words = noise.in_words(plan, found)
     if not isinstance(found, noise.NoiseMap):
-        return _share_gaps(source.read(sky)[0], None, source), found, words
+        return source.read(sky)[0], found, words
     if found.source is source:
         values, raw = source.read(sky, (found.layers, found.scale))
     else:
         check_same_grid(found.source, source)
         (values,), (raw,) = source.read(sky), found.source.read((found.layers, found.scale))
-    variance = noise.to_variance(raw, found.kind)
-    return _share_gaps(values, variance, source), variance, words
+    return values, noise.to_variance(raw, found.kind), words
+
+
+def _without(values: Array, filled: Flags | None) -> Array:
+    return values if filled is None else np.where(filled, np.float32(np.nan), values)
+
+
+def _large_level(values: Array) -> float:
+    """The median of values[pixel] if it dwarfs their scatter, as the CMB's 2.7 K does; else 0."""
+    sample = values[:: len(values) // 4096 | 1]
+    sample = np.unique(sample[np.isfinite(sample) & (sample != 0)])  # a fill value counts once
+    if len(sample) < 2:
+        return 0.0
+    low, level, high = map(float, np.quantile(sample, [0.25, 0.5, 0.75]))
+    return level if abs(level) > LARGE_LEVEL * (high - low) else 0.0
 
 
 def _share_gaps(values: Array, variance: Array | None, source: Source) -> Array:
@@ -108,7 +133,7 @@ def _flip_u(values: Array) -> Array:
     return values
 
 
-def _splits(plan: ChannelPlan) -> tuple[Array, Array] | None:
+def _splits(plan: ChannelPlan, level: float, filled: Flags | None) -> tuple[Array, Array] | None:
     spec, halves = plan.spec, []
     if spec.splits is None:
         return None
@@ -125,7 +150,9 @@ def _splits(plan: ChannelPlan) -> tuple[Array, Array] | None:
         unit = (
             layer_unit(half, layers, spec, plan.instrument) if half.units[layers[0]] else plan.unit
         )
-        (values,) = half.read((layers, unit.to_rj(plan.band)))
+        scale = unit.to_rj(plan.band)
+        (values,) = (half.less(level / scale, layers[0]) if level else half).read((layers, scale))
+        values = _without(values, filled)
         labelled = half if "POLCCONV" in half.header else plan.source
         if "U" in plan.stokes and flips_u(labelled, spec):
             values = _flip_u(values)

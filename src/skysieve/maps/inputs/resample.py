@@ -16,11 +16,12 @@ from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError, refuse_above
 from skysieve.core.threads import thread_count
 from skysieve.maps.data.channels import Beam, ChannelMap
-from skysieve.maps.inputs.images import MIN_SIDE, sky_vectors
+from skysieve.maps.inputs.images import MIN_SIDE
 from skysieve.maps.inputs.units import quantity, split_quantity
 from skysieve.maps.pixels.frames import frame_change
 from skysieve.maps.pixels.geometry import Flat, Sphere
-from skysieve.maps.pixels.masks import Filler
+from skysieve.maps.pixels.projection import angles, sky_vectors
+from skysieve.maps.pixels.scattered import filled, harmonics
 
 DEFAULT_PATCH_SIZE = "15 deg"  # Bedini et al.'s
 MAX_PATCH_DEGREES = 40.0  # pixels at the edge are then a tenth smaller than at the centre
@@ -36,14 +37,14 @@ def rotate(channel: ChannelMap, frame: str | None) -> ChannelMap:
         return replace(channel, grid=new)
     matrix, lmax = frame_change(old.frame, frame), old.highest_ell
     # Euler angles about the fixed axes z, y and z, in the order in which they are applied.
-    angles = (
+    euler = (
         np.arctan2(matrix[2, 1], -matrix[2, 0]),
         np.arccos(matrix[2, 2]),
         np.arctan2(matrix[1, 2], matrix[0, 2]),
     )
 
     def move(coefficients: Array, spin: int) -> Array:
-        turned = [ducc0.sht.rotate_alm(row, lmax, *angles, thread_count()) for row in coefficients]
+        turned = [ducc0.sht.rotate_alm(row, lmax, *euler, thread_count()) for row in coefficients]
         return new.synthesise(np.array(turned)[:, new.modes(lmax).order], lmax, spin)
 
     moved = _resampled(channel, old, lmax, move, lambda values: old.nearest(values, new))
@@ -69,7 +70,7 @@ def patch_grid(centre: Any, size: Any, pixels: int | None, coarsest: Sphere) -> 
     wcs = WCS(naxis=2)
     wcs.wcs.ctype, wcs.wcs.crval = ["GLON-TAN", "GLAT-TAN"], _centre(centre)
     wcs.wcs.crpix, wcs.wcs.cdelt = [(side + 1) / 2] * 2, [-degrees / side, degrees / side]
-    return Flat((side, side), (float(np.radians(degrees / side)),) * 2, wcs, "G")
+    return Flat((side, side), (float(np.radians(degrees / side)),) * 2, wcs, "G", on_axes=True)
 
 
 def cut_patch(channel: ChannelMap, patch: Flat) -> ChannelMap:
@@ -79,10 +80,10 @@ def cut_patch(channel: ChannelMap, patch: Flat) -> ChannelMap:
     lmax = min(sphere.highest_ell, int(2 * np.pi / step))
     points = patch_samples(patch, sphere.frame)
     south = patch_samples(patch, sphere.frame, shift=-0.01) - points
-    theta, phi = np.arccos(points[..., 2]), np.arctan2(points[..., 1], points[..., 0]) % (2 * np.pi)
+    places, pixels = angles(points.reshape(-1, 3)), sphere.pixels_at(points)
+    phi = places[:, 1].reshape(pixels.shape)
     east = np.stack([-np.sin(phi), np.cos(phi), np.zeros_like(phi)], -1)
     twist = np.arctan2((south * east).sum(-1), (south * np.cross(east, points)).sum(-1))
-    places, pixels = np.stack([theta.ravel(), phi.ravel()], -1), sphere.pixels_at(points)
 
     def move(coefficients: Array, spin: int) -> Array:
         found = ducc0.sht.synthesis_general(
@@ -92,7 +93,7 @@ def cut_patch(channel: ChannelMap, patch: Flat) -> ChannelMap:
             loc=places,
             epsilon=1e-9,
             nthreads=thread_count(),
-        ).reshape(-1, *theta.shape)
+        ).reshape(-1, *pixels.shape)
         if spin:
             turned = (found[0] + 1j * found[1]) * np.exp(-2j * twist)
             found = np.array([turned.real, turned.imag])
@@ -145,8 +146,8 @@ def _resampled(
             (slice(-2, None), 2)
         ] * channel.polarised
         for rows, spin in fields:
-            filled = _filled(sphere, values[rows])
-            moved = move(_harmonics(sphere, filled, lmax, spin), spin)
+            whole = filled(sphere, values[rows], FILL_DEPTH)
+            moved = move(harmonics(sphere, whole, lmax, spin), spin)
             found[rows] = np.where(np.isnan(found[rows]), np.nan, moved)
         return found
 
@@ -157,30 +158,6 @@ def _resampled(
             variance[-2:] = variance[-2:].mean(axis=0)  # the turn mixes Q and U
     halves = (carry(splits[0]), carry(splits[1])) if splits else None
     return replace(channel, values=carry(channel.values), variance=variance, splits=halves)
-
-
-def _filled(sphere: Sphere, values: Array) -> Array:
-    """A copy with no gaps, and with no step at their edges that would ring."""
-    hole = np.isnan(values[0])
-    level = np.mean(values, axis=1, keepdims=True, dtype=float, where=~hole)
-    filled = values - level
-    if hole.any():
-        Filler(sphere, hole, FILL_DEPTH).fill(filled)
-    return np.asarray(filled + level)
-
-
-def _harmonics(sphere: Sphere, maps: Array, lmax: int, spin: int) -> Array:
-    """In healpy's order. Beyond 2 nside a second pass removes what bright large scales alias."""
-    found = sphere.analyse(maps, min(lmax, sphere.lmax), spin)
-    if lmax > sphere.lmax:
-        smooth, found = (
-            found,
-            sphere.analyse(maps - sphere.synthesise(found, None, spin), lmax, spin),
-        )
-        found[:, : smooth.shape[1]] += smooth
-    native = np.empty_like(found)
-    native[:, sphere.modes(lmax).order] = found
-    return native
 
 
 def _centre(centre: Any) -> tuple[float, float]:

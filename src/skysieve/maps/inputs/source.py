@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -63,11 +63,27 @@ class Source:
             self._fill(rows)
         return found
 
+    def less(self, level: float, layer: int) -> Source:
+        """With `level` taken from one layer before it is rounded to single precision."""
+        blank = self.header.get("BAD_DATA")
+
+        def chunks(layers: Sequence[int]) -> Iterator[Chunk]:
+            for where, found in self.chunks(layers):
+                yield (
+                    where,
+                    [
+                        _clean(values.astype(float), 1.0, blank) - level if own == layer else values
+                        for own, values in zip(layers, found, strict=True)
+                    ],
+                )
+
+        return replace(self, chunks=chunks, array=None)
+
     def _fill(self, rows: list[tuple[Array, int, float]]) -> None:
         for row, _, _ in rows if self.partial else ():
             row.fill(np.nan)
         grid, blank = self.grid, self.header.get("BAD_DATA")
-        ring = _ring_index(grid.nside) if self.nested and isinstance(grid, Sphere) else None
+        ring = _ring_index(grid.nside) if self.nested and type(grid) is Sphere else None
         chunks, lock = self.chunks([layer for _, layer, _ in rows]), threading.Lock()
 
         def work(_: int) -> None:

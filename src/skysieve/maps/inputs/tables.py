@@ -21,8 +21,8 @@ Reopen = Callable[[], AbstractContextManager[Any]]
 """Gives the HDU again, with its file open."""
 
 
-def table_source(name: str, hdu: Any, header: Any, reopen: Reopen, spec: Channel) -> Source:
-    """The numeric columns of a table."""
+def table_source(name: str, hdu: Any, header: Any, reopen: Reopen | None, spec: Channel) -> Source:
+    """The numeric columns of a table, which is the caller's own if it cannot be reopened."""
     layout = hdu.columns.dtype
     numeric = [c for c in hdu.columns if layout[c.name].base.kind in "fiub" and "P" not in c.format]
     partial = str(header.get("INDXSCHM", "")).upper() == "EXPLICIT" or any(
@@ -44,12 +44,11 @@ def table_source(name: str, hdu: Any, header: Any, reopen: Reopen, spec: Channel
     def chunks(layers: Sequence[int]) -> Iterator[Chunk]:
         start = 0
         wanted = [columns[layer] for layer in layers] + ([index] if index else [])
-        with reopen() as table:
-            for found in _rows(table, wanted, max(CHUNK_PIXELS // width, 1), name):
-                stop = start + len(found[0])
-                where = _pixels(found.pop(), grid, name) if index else slice(start, stop)
-                yield where, found
-                start = stop
+        for found in _rows(hdu, reopen, wanted, max(CHUNK_PIXELS // width, 1), name):
+            stop = start + len(found[0])
+            where = _pixels(found.pop(), grid, name) if index else slice(start, stop)
+            yield where, found
+            start = stop
 
     labels = tuple(column.name.strip().upper() for column in columns)
     units = tuple(str(column.unit or header.get("BUNIT", "")).strip() for column in columns)
@@ -86,22 +85,25 @@ def _nside(header: Any, count: int | None, nested: bool, name: str) -> int:
     return nside
 
 
-def _rows(table: Any, columns: list[Any], step: int, name: str) -> Iterator[list[Array]]:
+def _rows(
+    hdu: Any, reopen: Reopen | None, columns: list[Any], step: int, name: str
+) -> Iterator[list[Array]]:
     """A few rows at a time, so that a wide table is never in memory as a whole."""
-    count, place = table.header["NAXIS2"], table.fileinfo()
-    if place is None or table._data_loaded:
+    count = hdu.header["NAXIS2"]
+    if reopen is None:
         for start in range(0, count, step):
-            yield [np.ravel(table.data[c.name][start : start + step]) for c in columns]
+            yield [np.ravel(hdu.data[c.name][start : start + step]) for c in columns]
         return
-    layout = table.columns.dtype.newbyteorder(">")
-    place["file"].seek(place["datLoc"])
-    for start in range(0, count, step):
-        size = min(step, count - start) * layout.itemsize
-        content = place["file"].read(size)
-        if len(content) < size:
-            raise InputError(name, "the file is truncated", "Download or copy it again")
-        rows = np.frombuffer(content, layout)
-        yield [_physical(rows[column.name].reshape(-1), column) for column in columns]
+    with reopen() as table:
+        layout, place = table.columns.dtype.newbyteorder(">"), table.fileinfo()
+        place["file"].seek(place["datLoc"])
+        for start in range(0, count, step):
+            size = min(step, count - start) * layout.itemsize
+            content = place["file"].read(size)
+            if len(content) < size:
+                raise InputError(name, "the file is truncated", "Download or copy it again")
+            rows = np.frombuffer(content, layout)
+            yield [_physical(rows[column.name].reshape(-1), column) for column in columns]
 
 
 def _physical(stored: Array, column: Any) -> Array:

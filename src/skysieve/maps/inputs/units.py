@@ -100,6 +100,11 @@ def is_quantity(value: object) -> bool:
     return isinstance(value, int | float) or (isinstance(value, u.Quantity) and value.isscalar)
 
 
+def is_depth(value: Any) -> bool:
+    """Whether a level of noise is that of an area, as "5 uK_CMB arcmin" is."""
+    return bool(re.search(r"arcmin|amin|deg|'", str(value), re.IGNORECASE))
+
+
 def pixel_noise(
     value: Any, map_unit: Unit, band: Bandpass, pixel_arcmin: float, source: object, key: str
 ) -> float:

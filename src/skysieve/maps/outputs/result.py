@@ -18,6 +18,7 @@ from skysieve.maps.outputs.power import read_power, write_power
 from skysieve.maps.outputs.previews import Preview
 from skysieve.maps.outputs.storage import read_tree, write_tree
 from skysieve.maps.outputs.write import read_written_map, write_map
+from skysieve.maps.pixels.cap import Cap
 from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
 from skysieve.maps.power.ecsv import Columns, read_ecsv, write_ecsv
 from skysieve.maps.power.spectra import Power
@@ -105,6 +106,7 @@ _STORED = (
     *("densities", "filters", "previews", "variations"),
 )
 _CLASSES = {
+    "Cap": Cap,
     "Density": Density,
     "Description": MapDescription,
     "Estimate": Estimate,

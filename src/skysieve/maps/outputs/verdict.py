@@ -9,6 +9,8 @@ from skysieve.core.arrays import Array
 from skysieve.core.journal import Journal
 from skysieve.maps.analysis.groups import Analysis, suffix
 from skysieve.maps.filtering.reconstruct import Maps
+from skysieve.maps.filtering.zero_level import level_error
+from skysieve.maps.inputs.agreement import disagreement
 from skysieve.maps.outputs.result import Estimate
 from skysieve.maps.power.ecsv import Columns
 
@@ -59,6 +61,13 @@ def judge_all(
         if not own.converged:
             journal.distrust(UNSOLVED)
         found[group.stokes] = quality(group) | {"wiener_steps": own.steps}
+        if own.level_variance is not None:
+            error = level_error(own.level_variance, group.filters.layout.region)
+            found[group.stokes]["cmb_level_error"] = error
+            journal.warn(
+                f"On part of the sky, the CMB's own mean and any dipole go with the channels' "
+                f"offsets. Its error map in {group.stokes} includes them: {error:.2g} uK rms."
+            )
     return found
 
 
@@ -70,6 +79,13 @@ def judge(group: Analysis, ending: str, journal: Journal) -> None:
         journal.warn(f"{spare} to test the model.")
         if any(c.variance is None and c.splits is None for c in group.observation.channels):
             journal.distrust(f"{spare} to measure the noise. State it, or give splits.")
+    if group.misfits or not (stated and goodness.fits and goodness.freedom.any()):
+        observation = group.observation
+        gains = np.array([c.tolerances.get("gain_error", 0.0) for c in observation.channels])
+        if fault := disagreement(
+            group.binned, observation.bands, fit.mixing, gains, observation.names
+        ):
+            journal.distrust(f"The channels disagree in {stokes}: {fault}")
     if not fit.converged:
         journal.distrust(f"The fit in {stokes} did not converge. Fix a parameter, or give priors.")
     for name, estimate in estimates(group, ending).items():

@@ -12,7 +12,9 @@ from skysieve.core.fits import StreamedHdu, header_text, open_fits, write_fits
 from skysieve.maps.data.channels import Channel
 from skysieve.maps.inputs.images import read_wcs
 from skysieve.maps.inputs.opening import open_source
+from skysieve.maps.inputs.partial import listed_pixels, within
 from skysieve.maps.inputs.source import UNSEEN
+from skysieve.maps.pixels.cap import Cap
 from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
 from skysieve.maps.pixels.modes import CHUNK_PIXELS, slices
 
@@ -67,16 +69,20 @@ def read_written_map(path: Path) -> tuple[Grid, dict[str, Array], dict[str, str]
                 native = hdu.data.astype(hdu.data.dtype.newbyteorder("="))
                 layers[hdu.name] = native.reshape(*hdu.shape[:-2], -1)
             units = {hdu.name: hdu.header.get("BUNIT", "") for hdu in hdus}
-            return Flat(shape, size, wcs, frame, header["EASTLEFT"]), layers, units, header
+            grid = Flat(shape, size, wcs, frame, header["EASTLEFT"], "POLFRAME" in header)
+            return grid, layers, units, header
         kinds = [hdus[-1].columns.dtype[index] for index in range(len(hdus[-1].columns))]
     source = open_source(Channel(path), str(path))
+    if source.partial and isinstance(sphere := source.grid, Sphere):
+        source = within(source, Cap(sphere.nside, sphere.frame, listed_pixels(source)))
+    first = 1 + source.partial
     groups: dict[str, list[int]] = {}
     for index, label in enumerate(source.labels):
-        groups.setdefault(source.header.get(f"LAYER{index + 1}", label), []).append(index)
+        groups.setdefault(source.header.get(f"LAYER{index + first}", label), []).append(index)
     found = source.read(*((columns, 1.0) for columns in groups.values()))
     for (name, columns), values in zip(groups.items(), found, strict=True):
-        whole = values.astype(kinds[columns[0]].newbyteorder("="), copy=False)
-        layers[name] = whole if f"LAYER{columns[0] + 1}" in source.header else whole[0]
+        whole = values.astype(kinds[columns[0] + first - 1].newbyteorder("="), copy=False)
+        layers[name] = whole if f"LAYER{columns[0] + first}" in source.header else whole[0]
     units = {name: source.units[columns[0]] for name, columns in groups.items()}
     return source.grid, layers, units, source.header
 
@@ -90,22 +96,29 @@ def _table(
 ) -> tuple[Any, Iterator[Array]]:
     """Its header, and its rows in chunks."""
     columns: dict[str, tuple[str, Array]] = {}
+    index = [("PIXEL", ">i4")] * isinstance(grid, Cap)
     for name, values in layers.items():
         prefixes = {1: [""], 2: ["Q_", "U_"], 3: ["I_", "Q_", "U_"]}[values.size // grid.size]
         for prefix, plane in zip(prefixes, np.atleast_2d(values), strict=True):
             columns[prefix + name.upper()] = name, plane
-    row = np.dtype([(label, _stored_type(plane)) for label, (_, plane) in columns.items()])
+    row = np.dtype(index + [(label, _stored_type(plane)) for label, (_, plane) in columns.items()])
     header = fits.Header({"XTENSION": "BINTABLE", "BITPIX": 8, "NAXIS": 2, "NAXIS1": row.itemsize})
-    header.update(NAXIS2=grid.size, PCOUNT=0, GCOUNT=1, TFIELDS=len(columns), EXTNAME="MAP")
+    header.update(
+        NAXIS2=grid.size, PCOUNT=0, GCOUNT=1, TFIELDS=len(index) + len(columns), EXTNAME="MAP"
+    )
     header["LONGSTRN"] = "OGIP 1.0"
-    for number, (label, (name, _)) in enumerate(columns.items(), 1):
+    header.update({"TTYPE1": "PIXEL", "TFORM1": "J"} if index else {})
+    for number, (label, (name, _)) in enumerate(columns.items(), 1 + len(index)):
         header[f"TTYPE{number}"], header[f"TFORM{number}"] = label, _FORMS[row[label].kind]
         if units[name]:
             header[f"TUNIT{number}"] = units[name]
         if layers[name].ndim > 1:
             header[f"LAYER{number}"] = (name.upper(), "the layer of this column")
     header.update(PIXTYPE="HEALPIX", ORDERING="RING", NSIDE=grid.nside, INDXSCHM="IMPLICIT")
-    header.update(OBJECT="FULLSKY", FIRSTPIX=0, LASTPIX=grid.size - 1, BAD_DATA=UNSEEN)
+    whole = {"OBJECT": "FULLSKY", "FIRSTPIX": 0, "LASTPIX": grid.size - 1}
+    header.update(
+        {"OBJECT": "PARTIAL", "INDXSCHM": "EXPLICIT"} if index else whole, BAD_DATA=UNSEEN
+    )
     if grid.frame:
         header["COORDSYS"] = grid.frame
 
@@ -113,6 +126,8 @@ def _table(
         buffer = np.empty(CHUNK_PIXELS, row)
         for part in slices(grid.size):
             rows = buffer[: part.stop - part.start]
+            if isinstance(grid, Cap):
+                rows["PIXEL"] = grid.pixels[part]
             for label, (_, plane) in columns.items():
                 values = plane[part]
                 gaps = values.dtype.kind == "f" and np.isnan(values.max())
@@ -133,6 +148,8 @@ def _image(grid: Flat, name: str, values: Array, unit: str, extra: Any, first: b
     header["PIXSIZEY"] = (grid.pixel_size[0], "[rad] pixel size in the flat-sky approximation")
     header["PIXSIZEX"] = (grid.pixel_size[1], "[rad]")
     header["EASTLEFT"] = (grid.east_left, "handedness of the image")
+    if grid.on_axes:
+        header["POLFRAME"] = ("AXES", "Q and U refer to the image's axes")
     if grid.frame:
         header["SKYFRAME"] = (grid.frame, "G galactic, C equatorial, E ecliptic")
     header.update(extra)

@@ -17,7 +17,8 @@ class Flat:
     """An image of `shape` (ny, nx), with pixels of `pixel_size` (dy, dx) radians.
 
     Its transforms treat it as periodic. For Q and U, north is up, and east is to the left unless
-    `east_left` is false. `wcs` is an astropy WCS or None; it is only carried to the outputs.
+    `east_left` is false. `wcs` is an astropy WCS or None. In files, Q and U refer to its local
+    meridian, unless they are `on_axes`.
     """
 
     shape: tuple[int, int]
@@ -25,6 +26,7 @@ class Flat:
     wcs: Any = field(default=None, compare=False)
     frame: str | None = None
     east_left: bool = True
+    on_axes: bool = field(default=False, compare=False)
 
     complete: ClassVar[bool] = True
     has_border: ClassVar[bool] = True

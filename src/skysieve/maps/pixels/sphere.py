@@ -35,6 +35,7 @@ class Sphere:
         """Whether maps on the two have the same pixels."""
         return (
             isinstance(other, Sphere)
+            and other.size == self.size
             and other.nside == self.nside
             and frames_agree(self.frame, other.frame)
         )
@@ -50,7 +51,7 @@ class Sphere:
     @property
     def pixel_area(self) -> float:
         """In steradians."""
-        return 4 * np.pi / self.size
+        return np.pi / (3 * self.nside**2)
 
     @property
     def lmax(self) -> int:
@@ -155,7 +156,7 @@ class Sphere:
 
     def thumbnail(self, side: int) -> tuple[Sphere, Array]:
         """A grid of about `side` pixels round the equator, and the pixels that stand for it."""
-        small = self.at_most(side // 4)
+        small = Sphere(min(self.nside, side // 4), self.frame)
         return small, self.pixels_at(small.positions(np.arange(small.size)))
 
     def nearest(self, values: Array, new: Grid) -> Array:
@@ -186,7 +187,7 @@ def carry_mask(mask: Flags, old: Sphere, new: Sphere) -> Flags:
     if old.matches(new):
         return mask
     found, change = old.nearest(mask, new), frame_change(old.frame, new.frame)
-    for part in slices(old.size) if old.nside > new.nside else ():
+    for part in slices(old.size) if old.nside > new.nside and new.size == 12 * new.nside**2 else ():
         if len(masked := part.start + np.flatnonzero(~mask[part])):
             found[new.pixels_at(old.positions(masked) @ change.T)] = False
     return found

@@ -1,0 +1,149 @@
+"""The channels checked against each other, with no model of the foregrounds or the noise.
+
+Estimated noise can take up a channel that is in the wrong unit, dead, or under another's frequency,
+and the fit then looks good. Two things hold for any true set of channels:
+
+- If some of them agree on a signal with the CMB's spectrum, the rest see it with the same strength.
+- What is left of each is foreground, whose brightness changes smoothly with frequency.
+
+The fault is laid on the fewest channels without which both hold.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from skysieve.core.arrays import Array
+from skysieve.maps.data.covariance import Binned
+from skysieve.maps.model.emission import CO_LINES, Bandpass
+from skysieve.maps.pixels.linear import diagonal
+
+MOST_FRAGILE = 0.25  # of the CMB's power: what channels that agree on it may owe to any of them
+GAIN_LIMIT = 0.08  # or five times a channel's tolerance
+CHANCE = 25.0  # five sigma, squared
+SLOPES = (-4.0, 3.0)  # of antenna temperature: beyond any synchrotron and any dust
+LEEWAY = 2.0  # in amplitude, on what a smooth spectrum allows
+SHARP_BEAM = 0.5  # bins are used while the widest beam keeps this much of the sharpest's
+MOST_PAIRS = 15  # channels; among more, only one at a time is suspected
+
+
+@dataclass(frozen=True, eq=False)
+class Channels:
+    """covariance [bin, channel, channel] in uK_CMB^2, of count[bin] modes.
+
+    steepest  [channel, channel]: the largest ratio of the first's sky to the second's.
+    lines     [channel]: whether a spectral line lies in the band.
+    """
+
+    covariance: Array
+    count: Array
+    ghz: Array
+    steepest: Array
+    lines: Array
+    gain_limit: Array
+
+
+def disagreement(
+    binned: Binned, bands: Sequence[Bandpass], mixing: Array, tolerance: Array, names: Sequence[str]
+) -> str | None:
+    """What is wrong, in words. The columns of `mixing` are spectra that the sky may have."""
+    channels = _channels(binned, bands, mixing, tolerance)
+    everyone = range(len(names))
+    if not len(channels.count):
+        return None
+    groups: list[tuple[int, ...]] = [(one,) for one in everyone]
+    groups += combinations(everyone, 2) if 4 < len(names) <= MOST_PAIRS else []
+    gains = {group: gain for group in groups if (gain := _wrong_gains(channels, group)) is not None}
+    rough = _unlike_any_sky(channels, ())
+    if not gains and not rough:
+        return None
+    # Among the explanations, the simplest that leaves nothing wrong; or else all that they blame.
+    enough = [group for group in gains or groups if not _unlike_any_sky(channels, group)]
+    fewest = [group for group in enough if len(group) == len(enough[0])]
+    blamed = sorted({one for group in fewest or gains or [tuple(rough)] for one in group})
+    listed = (" and " if len(fewest) == 1 else " or ").join(names[one] for one in blamed)
+    if len(fewest) == 1 and fewest[0] in gains:
+        times = " and ".join(f"{gain:.2g}" for gain in gains[fewest[0]])
+        found = f"the CMB on which the others agree is {times} times as strong in {listed}"
+    else:
+        found = f"no sky could be as bright or as faint as {listed} is beside the others"
+    return f"{found}. Check the unit, the frequency and the file, or leave the channel out."
+
+
+def _channels(
+    binned: Binned, bands: Sequence[Bandpass], mixing: Array, tolerance: Array
+) -> Channels:
+    # Large scales do not depend on how well the beams are known.
+    white = np.where(binned.live, binned.shapes[0], np.inf)
+    sharp = white.max(1) * SHARP_BEAM**2 < white.min()
+    ghz, cmb = np.array([(band.frequency, band.rj_per_cmb) for band in bands]).T
+    cmb = np.maximum(cmb, 1e-30)
+    laws = np.abs(np.c_[ghz[:, None] ** np.array(SLOPES), cmb, mixing]) / cmb[:, None]
+    steepest = np.max(laws[:, None] / (laws + 1e-30 * laws.max(0) + 1e-300), axis=-1)
+    lines = np.array([any(abs(line / each - 1) < 0.2 for line in CO_LINES) for each in ghz])
+    covariance = binned.covariance[sharp] / np.outer(cmb, cmb)
+    limit = np.maximum(GAIN_LIMIT, 5 * tolerance)
+    return Channels(covariance, binned.count[sharp], ghz, steepest, lines, limit)
+
+
+def _combination(channels: Channels, kept: Array) -> tuple[Array, Array, Array, Array]:
+    """The internal linear combination of some channels: its weights[bin, kept], its power[bin],
+    the share of that which rests on single channels, and what the others leave of each channel."""
+    covariance = channels.covariance[:, kept[:, None], kept]
+    rms = np.sqrt(diagonal(covariance)) + 1e-150
+    scale = rms[:, :, None] * rms[:, None]
+    inverse = np.linalg.inv(covariance / scale + 1e-12 * np.eye(len(kept))) / scale
+    power = 1 / inverse.sum((1, 2))
+    weights, alone = inverse.sum(2) * power[:, None], 1 / diagonal(inverse)
+    # This is 1 or more for noise, and 0 for a signal that every channel has.
+    return weights, power, np.sum(weights**2 * alone, axis=1) / power, alone
+
+
+def _wrong_gains(channels: Channels, group: tuple[int, ...]) -> Array | None:
+    """The strength in these channels of the CMB that the others find, if it is wrong in each."""
+    others = np.delete(np.arange(len(channels.ghz)), group)
+    if len(others) < 2:
+        return None
+    weights, power, fragile, _ = _combination(channels, others)
+    if not (firm := fragile < MOST_FRAGILE).any():
+        return None
+    count, gains = channels.count[firm], []
+    for one in group:
+        # A true channel can lower the combination's power only by the part that is not CMB.
+        loss = 1 - (_combination(channels, np.append(others, one))[1] / power)[firm]
+        unexplained = loss > 2 * fragile[firm] + CHANCE / count
+        gain = np.sum(weights * channels.covariance[:, one, others], axis=1) / power
+        gains.append(np.median(gain[firm]))
+        seen = unexplained[count >= np.median(count)]
+        if seen.mean() <= 0.5 or abs(gains[-1] - 1) < channels.gain_limit[one]:
+            return None
+    return np.array(gains)
+
+
+def _unlike_any_sky(channels: Channels, without: tuple[int, ...]) -> set[int]:
+    """Those of the other channels that take part in a step or a peak that no spectrum has."""
+    kept = np.delete(np.arange(len(channels.ghz)), without)
+    if len(kept) < 2:
+        return set()
+    _, power, fragile, alone = _combination(channels, kept)
+    count, total = channels.count[:, None], diagonal(channels.covariance)[:, kept]
+    # Bounds on each channel's sky: what the others predict of it beyond chance, and all of it.
+    least = total - alone * (1 + (len(kept) + CHANCE) / count)
+    doubt = (power * (fragile + (len(kept) + CHANCE) / channels.count))[:, None]
+    steps = (
+        least[:, :, None] > (LEEWAY * channels.steepest[np.ix_(kept, kept)]) ** 2 * total[:, None]
+    )
+    # In CMB units every foreground is convex in frequency, so none peaks between two channels.
+    low, high = least - power[:, None] - doubt, total - power[:, None] + doubt
+    above = _mostly(low[:, :, None] > LEEWAY**2 * high[:, None])
+    lower = channels.ghz[kept] < channels.ghz[kept, None]
+    peaks = (above & lower).any(1) & (above & lower.T).any(1) & ~channels.lines[kept]
+    steps = _mostly(steps)
+    return set(kept[peaks | steps.any(0) | steps.any(1)].tolist())
+
+
+def _mostly(flags: Array) -> Array:
+    """Whether in over a third of the bins, which are the first axis."""
+    return np.asarray(flags.mean(0) > 1 / 3)
