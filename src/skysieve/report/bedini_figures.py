@@ -17,10 +17,12 @@ from skysieve.report.map_figures import cost_figure
 from skysieve.report.page import Listing, Plot
 from skysieve.report.sky_panels import Panel, panel_figure
 from skysieve.report.style import COLOURS, GREY, new_figure
+from skysieve.report.units import unit_label
 
 _COLOURS = {"lagged": COLOURS[1], "likelihood": COLOURS[0]}
 _TRUTH: dict[str, Any] = {"color": "black", "linestyle": ":", "label": "true"}
-_SPECTRUM_AXES = {"xlabel": "multipole", "ylabel": r"$D_\ell$ (uK$^2$)", "yscale": "log"}
+_POWER = unit_label("uK_CMB", squared=True)
+_SPECTRUM_AXES = {"xlabel": "multipole", "ylabel": rf"$D_\ell$ ({_POWER})", "yscale": "log"}
 _ROWS = "Above, the paper's fit, pseudo-inverse and filters. Below, the defaults."
 _TABLES = {
     "paper": (
@@ -123,7 +125,8 @@ def _densities(case: NoiseCase) -> Figure:
         axis.plot(density.centres, density.source, color=_COLOURS["lagged"], label="deconvolved")
         axis.plot(density.centres, case.true_density(place), **_TRUTH)
         low, high = np.quantile(case.results["lagged"].maps[entry.name], [0.002, 0.9])
-        axis.set(title=entry.name, xlabel=entry.unit, xlim=(low, high + (high - low) / 2.5))
+        axis.set(title=entry.name, xlabel=unit_label(entry.unit))
+        axis.set_xlim(low, high + (high - low) / 2.5)
     axes[0].set_ylabel("density")
     axes[1].legend()
     return figure

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from skysieve.report.page import Listing, Plot
+from skysieve.report.star_figures import WAVELENGTH
 from skysieve.report.style import COLOURS, GREY, POSITIVE, new_figure
 from skysieve.stars.experiment.run import (
     PUBLISHED,
@@ -29,7 +30,6 @@ _MEASURES = {
     "spectrum_error": "mean spectrum error (%)",
     "seconds": "seconds of one core",
 }
-_WAVELENGTH = "wavelength (Angstrom)"
 
 
 def plots(experiment: Experiment) -> list[Plot]:
@@ -154,7 +154,7 @@ def _psf(experiment: Experiment) -> Figure:
             values = getattr(outcomes[name], key)
             axis.plot(wavelength, values, line, color=_LOOKS[name]["color"], label=name, ms=3)
         axis.plot(wavelength, truth, "k--", linewidth=1)
-        axis.set(xlabel=_WAVELENGTH, ylabel=labels[key])
+        axis.set(xlabel=WAVELENGTH, ylabel=labels[key])
     axes[0].legend()
     return figure
 
@@ -170,7 +170,7 @@ def _spectra(experiment: Experiment) -> Figure:
         axis.plot(field.wavelength, outcome.flux[star], color=_LOOKS[name]["color"], linewidth=1)
         axis.plot(field.wavelength, field.flux[rows[star]], "k", linewidth=1)
         axis.set_title(f"{name}: error {outcome.star_errors[star]:.1f}%", fontsize="medium")
-    figure.supxlabel(_WAVELENGTH, fontsize="medium")
+    figure.supxlabel(WAVELENGTH, fontsize="medium")
     figure.supylabel("flux", fontsize="medium")
     return figure
 

@@ -11,10 +11,12 @@ from matplotlib.ticker import LogLocator
 from skysieve.core.arrays import Array
 from skysieve.maps.outputs.result import Separation
 from skysieve.report.style import COLOURS, GREY, SIGNED, literal, new_figure
+from skysieve.report.units import unit_label
 
 MOST_CONTOURS = 5
 """Parameters, of which each pair gets a panel."""
 MULTIPOLE = "multipole"
+_RJ = unit_label("uK_RJ")
 STEEP = 10
 """A spectrum whose peak is this many times its median is drawn on a log scale."""
 
@@ -30,7 +32,7 @@ def laws(result: Separation) -> Figure:
             at_channels = np.abs(preview.mixing[:, index]) * rms
             axis.loglog(preview.frequencies, at_channels, "o", ms=4, color=line.get_color())
             peaks.append(at_channels.max())
-        axis.set(xlabel="frequency (GHz)", ylabel=f"spread of {preview.stokes} (uK_RJ)")
+        axis.set(xlabel="frequency (GHz)", ylabel=f"spread of {preview.stokes} ({_RJ})")
         axis.set_ylim(bottom=max(axis.get_ylim()[0], min(peaks) / 300))
         axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
         axis.xaxis.set_major_formatter("{x:g}")
@@ -85,17 +87,33 @@ def power(result: Separation) -> Figure:
     for axis, name in zip(axes, names, strict=True):
         values, errors = (factor * np.asarray(table[key]) for key in (name, f"{name}_error"))
         axis.errorbar(ell, values, errors, fmt=".", ms=4, lw=0.8)
-        # The range follows the bands that are measured, and not those lost in noise.
-        clear = np.abs(values) > 3 * errors
-        reach = 1.3 * (values + np.sign(values) * errors)[clear]
-        if clear.any() and 0 < STEEP * np.median(reach) < reach.max() and reach.min() > 0:
-            axis.set(yscale="log", ylim=(reach.min() / 4, 2 * reach.max()))
-        elif clear.any():
-            low, high = reach.min(), reach.max()
-            axis.set_ylim(min(low, -0.1 * high), max(high, -0.1 * low))
+        _scale_to(axis, values, errors)
         axis.axhline(0, color=GREY, lw=0.7)
-        axis.set(xlabel=MULTIPOLE, ylabel=r"$D_\ell$ (uK$^2$)", title=literal(name))
+        component = _component_of(result, name)
+        unit = unit_label(result.descriptions[component].unit, squared=True)
+        title = f"{literal(component)}, {name[len(component) + 1 :].upper() or 'TT'}"
+        axis.set(xlabel=MULTIPOLE, ylabel=rf"$D_\ell$ ({unit})", title=title)
     return figure
+
+
+def _scale_to(axis: Axes, values: Array, errors: Array) -> None:
+    """Every band is on the axis, and those lost in noise do not flatten the measured ones."""
+    known = np.isfinite(values + errors)
+    values, errors = values[known], errors[known]
+    if not values.any():
+        return
+    clear = np.abs(values) > 3 * errors
+    typical = np.median(np.abs(values[clear] if clear.any() else values[values != 0]))
+    reach = np.minimum(errors, np.maximum(np.abs(values), typical))
+    low, high = np.min(values - reach), np.max(values + reach)
+    if max(-low, high) < STEEP * typical:
+        low, high = min(low, 0), max(high, 0)
+        axis.set_ylim(low - (high - low) / 20, high + (high - low) / 20)
+    elif values.min() > 0:
+        axis.set(yscale="log", ylim=(values.min() / 2, 1.5 * high))
+    else:
+        axis.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(typical)))
+        axis.set_ylim(1.5 * low - typical / 5, 1.5 * max(high, typical))
 
 
 def goodness(result: Separation) -> Figure:
@@ -115,7 +133,7 @@ def goodness(result: Separation) -> Figure:
         axis.axhline(1, color=GREY, lw=0.7)
         axis.set(xlabel=MULTIPOLE, ylabel="reduced chi-square", xscale="log")
         axis.set_yscale("symlog", linthresh=2)
-        axis.set_ylim(0, max(2, axis.get_ylim()[1]))
+        axis.set_ylim(0, max(2, 1.5 * axis.dataLim.ymax))
         for along in (axis.xaxis, axis.yaxis):
             along.set_major_formatter("{x:g}")
         axis.minorticks_off()
@@ -131,9 +149,9 @@ def densities(result: Separation) -> Figure:
         axis.plot(density.centres, density.source, label="noise removed")
         share = np.cumsum(density.observed * np.diff(density.edges))
         low, high = np.interp([0.002, 0.97], share, density.edges[1:])
-        axis.set(
-            title=literal(name), xlabel="uK", xlim=(low - (high - low) / 5, high + (high - low) / 4)
-        )
+        unit = result.descriptions[_component_of(result, name)].unit
+        axis.set_xlim(low - (high - low) / 5, high + (high - low) / 4)
+        axis.set(title=literal(name), xlabel=unit_label(unit))
     axes[0].set_ylabel("density")
     axes[0].legend(fontsize=8)
     return figure
@@ -146,9 +164,14 @@ def cost_figure(histories: Mapping[str, Array]) -> Figure:
         axis.loglog(
             1 + np.arange(len(history)), history, ".-" if len(history) < 30 else "-", label=name
         )
-    axis.set(xlabel="iteration", ylabel=r"norm of the residual (uK$^2$)")
+    axis.set(xlabel="iteration", ylabel="norm of the residual (\N{MICRO SIGN}K$^2$)")
     axis.legend()
     return figure
+
+
+def _component_of(result: Separation, name: str) -> str:
+    """From its name with an ending, such as that of a field."""
+    return max((own for own in result.components if name.startswith(own)), key=len)
 
 
 def _grid_of(count: int) -> tuple[Figure, list[Axes]]:

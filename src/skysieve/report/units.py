@@ -14,11 +14,10 @@ def unit_text(unit: object) -> str:
     """In plain Unicode. A unit that is not understood stays as it was written."""
     if (parsed := parse_unit(str(unit))) is None:
         return str(unit)
-    # Flux units are written in this order, and astropy's own is by name.
-    order = {u.s: 1, u.cm: 2, u.AA: 3}
+    # A flux is written per time, per area and then per wavelength, which is not astropy's order.
     parts = sorted(
         zip(parsed.bases, parsed.powers, strict=True),
-        key=lambda part: (part[1] < 0, order.get(part[0], 4)),
+        key=lambda part: (part[1] < 0, part[0] != u.s, part[1]),
     )
     scale = u.Unit(parsed.scale).to_string("unicode").removeprefix("1\N{MULTIPLICATION SIGN}")
     return " ".join([scale, *(_power(base, power) for base, power in parts)]).strip()
