@@ -150,3 +150,9 @@ def test_the_correlation_between_planes_is_measured_beside_light_that_no_model_h
     noise[..., 40:45] = 0
     products = np.vstack([neighbour_products(chunk) for chunk in np.dsplit(noise, 3)])
     assert_allclose(plane_correlation(products), 0.2 / 1.04, atol=0.03)
+
+
+def test_a_cube_that_is_nearly_all_line_is_not_trusted():
+    summary = run(nebula(), FIELD.catalog, wavelength_range=(6553, 6573), psf="moffat").summary
+    assert not summary["trusted"]
+    assert "too few planes of continuum" in str(summary)

@@ -5,6 +5,7 @@ import numpy as np
 from skysieve.core.journal import Journal
 from skysieve.stars.model.flags import PlaneFlag, StarFlag
 from skysieve.stars.model.scene import Scene
+from skysieve.stars.nebula.peaks import FEWEST_PLANES
 from skysieve.stars.outputs.result import Spectra
 from skysieve.stars.psf import parameters as par
 from skysieve.stars.psf.tables import profile
@@ -37,6 +38,11 @@ def judge(
         journal.note(f"The noise's variance is {scale:.2g} times the stated one; errors follow it.")
     if nebular := int(np.sum(spectra.calibration["nebular"])):
         journal.note(f"{nebular:,} planes show a nebula. ERR allows for the gas under each star.")
+        if np.isfinite(spectra.calibration["variance_scale"]).sum() - nebular < FEWEST_PLANES:
+            journal.distrust(
+                "The nebula's lines leave too few planes of continuum to tell the stars from the "
+                "gas. Use a wider range of wavelengths."
+            )
     unsolved = int(np.any(spectra.dq & PlaneFlag.NOT_CONVERGED.value, axis=0).sum())
     if unsolved:
         tell = journal.distrust if unsolved > _MOST_UNSOLVED * spectra.dq.shape[1] else journal.warn

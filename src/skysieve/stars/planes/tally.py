@@ -56,8 +56,10 @@ class Tally:
 
     def source(self, known: Flags | bool = False) -> Source:
         """What a nebula's separation needs to know of the planes, some `known` to be nebular."""
-        nebular = self.survey.nebular() | known
-        noise, structure = np.multiply(*self._noise(nebular)), self.survey.structure()
+        nebular, structure = self.survey.nebular() | known, self.survey.structure()
+        if not np.any(np.isfinite(structure) & ~nebular):  # some plane must serve as the continuum
+            nebular[np.argsort(structure)[0]] = False
+        noise = np.multiply(*self._noise(nebular))
         return Source(self._reader, nebular, noise, dict(self._spikes), structure)
 
     def forget(self, block: range) -> None:
