@@ -57,7 +57,9 @@ def assert_true(sky, result, where=slice(None), slack=1.3):
     miss = (result.maps["cmb"] - truth)[:, where]
     place = sky.grid.positions(np.arange(sky.grid.size))[where]
     low = np.c_[np.ones(len(place)), place]  # the CMB's map has no monopole or dipole
-    pulls = (miss - (low @ np.linalg.lstsq(low, miss.T)[0]).T) / result.errors["cmb"][:, where]
+    level = next(iter(result.summary["quality"].values())).get("cmb_level_error", 0)
+    errors = np.sqrt(result.errors["cmb"][:, where] ** 2 - level**2)
+    pulls = (miss - (low @ np.linalg.lstsq(low, miss.T)[0]).T) / errors
     assert 1 / slack < pulls.std() < slack
 
 

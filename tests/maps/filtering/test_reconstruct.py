@@ -164,7 +164,10 @@ def test_a_patch_whose_edges_do_not_meet_still_fits_with_unequal_beams():
     assert not result.summary["warnings"]
     assert np.all(np.abs(pulls(simulated, result)) < 3.5)
     difference = result.maps["cmb"] - cut(true_map(simulated, result, "cmb"))
-    pull = ((difference - difference.mean()) / result.errors["cmb"]).reshape(grid.shape)
+    level = result.summary["quality"]["I"]["cmb_level_error"]
+    assert abs(difference.mean()) < 3 * level
+    errors = np.sqrt(result.errors["cmb"] ** 2 - level**2)
+    pull = ((difference - difference.mean()) / errors).reshape(grid.shape)
     assert rms(pull[8:-8, 8:-8]) == pytest.approx(1, abs=0.15)
     assert rms(np.r_[pull[0], pull[-1], pull[:, 0], pull[:, -1]]) == pytest.approx(1, abs=0.35)
 

@@ -60,7 +60,7 @@ def test_true_channels_with_no_stated_noise_agree():
 
 def test_a_copy_in_another_unit_is_refused():
     first = PLANCK.observe().channels[1].values[0]
-    with pytest.raises(InputError, match="channel 3.*copy of those of channel 2"):
+    with pytest.raises(InputError, match=r"channel 3.*copy of those of channel 2"):
         separate(lambda index, own: 0.93 * first if index == 2 else own)
 
 

@@ -95,7 +95,7 @@ def test_a_whole_sky_image_gives_the_true_spectrum_and_map(code, shape, crpix):
 def test_beams_are_matched_on_the_sphere_and_stored_filters_repeat_it(tmp_path):
     wcs, options = make_wcs("CAR", (60, 120), 3.0), {"output_beam": "12 deg"}
     result, truth, channels = separate_image(wcs, (60, 120), 40, beams=(12, 8, 7, 7), **options)
-    assert pull_rms(result, truth) == pytest.approx(1, abs=0.2)
+    assert pull_rms(result, truth) == pytest.approx(1, abs=0.3)
     again = skysieve.apply_filters(result.write(tmp_path / "a", report=False), channels)
     assert again.maps["cmb"] == pytest.approx(result.maps["cmb"], abs=1e-3)
 

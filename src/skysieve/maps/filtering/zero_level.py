@@ -97,12 +97,13 @@ def _variance_of_mean(filters: Filters, kept: Flags) -> float:
     if not grid.has_border:
         small, pixels = grid.thumbnail(max(COARSE_SIDE, int(16 / np.sqrt(kept.mean()))))
         modes, inside = small.modes(), kept[pixels]
-        window = modes.power(small.analyse(inside / (max(inside.sum(), 1) * small.pixel_area)))
+        window = modes.power(small.analyse(inside / (max(int(inside.sum()), 1) * small.pixel_area)))
         return float(np.sum(window * modes.per_ell * _spectrum(filters, kept, modes.lmax)))
     # A patch is taken to be a Gaussian spot with the same second moment as a disc of its area.
-    ell = np.arange(5 * _first_measured(grid, kept))
-    window = np.exp(-(ell**2.0) * np.count_nonzero(kept) * grid.pixel_area / (4 * np.pi))
-    return float(np.sum(window * (2 * ell + 1) * _spectrum(filters, kept, ell[-1])) / (4 * np.pi))
+    lmax = 5 * _first_measured(grid, kept)
+    ell = np.arange(lmax + 1.0)
+    window = np.exp(-(ell**2) * np.count_nonzero(kept) * grid.pixel_area / (4 * np.pi))
+    return float(np.sum(window * (2 * ell + 1) * _spectrum(filters, kept, lmax)) / (4 * np.pi))
 
 
 def _first_measured(grid: Grid, kept: Flags) -> int:
@@ -121,4 +122,5 @@ def _spectrum(filters: Filters, kept: Flags, lmax: int) -> Array:
     rise = np.clip(np.log2(upper / lower), 0, 2)
     large = lower * (ell / (1.5 * first)) ** rise
     large = np.maximum(large, 0 if layout.spin else min(lower, PLATEAU)) / np.maximum(ell, 1) ** 2
-    return np.where(ell < 2 * first, large, measured[np.minimum(ell, layout.lmax)]) * (ell > 1)
+    found = np.where(ell < 2 * first, large, measured[np.minimum(ell, layout.lmax)])
+    return np.asarray(found * (ell > 1))

@@ -64,7 +64,7 @@ def judge_all(
         if own.level_variance is not None:
             error = level_error(own.level_variance, group.filters.layout.region)
             found[group.stokes]["cmb_level_error"] = error
-            journal.warn(
+            journal.note(
                 f"On part of the sky, the CMB's own mean and any dipole go with the channels' "
                 f"offsets. Its error map in {group.stokes} includes them: {error:.2g} uK rms."
             )
