@@ -4,6 +4,7 @@ import inspect
 import re
 from annotationlib import Format
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 import skysieve
@@ -69,7 +70,7 @@ def members(kind: type) -> Iterator[str]:
     for base in bases:
         facts |= field_docs(base)
         for name, member in vars(base).items():
-            if isinstance(member, property) and member.__doc__:
+            if isinstance(member, property | cached_property) and member.__doc__:
                 facts[name] = member.__doc__
             elif inspect.isfunction(member) and name not in INTERNAL:
                 methods[name] = member

@@ -94,3 +94,10 @@ def test_a_misspelt_option_gets_a_suggestion(field_files, patch_files):
 def test_every_public_name_exists():
     assert all(getattr(skysieve, name) for name in dir(skysieve))
     assert not hasattr(skysieve, "extract")
+
+
+def test_edits_to_the_table_that_a_user_holds_are_not_stored(map_result, tmp_path):
+    mine = skysieve.read_result(map_result.write(tmp_path / "first", report=False))
+    mine.power.table["cmb"] *= 10
+    again = skysieve.read_result(mine.write(tmp_path / "second", report=False))
+    np.testing.assert_array_equal(again.power.table["cmb"], map_result.power.table["cmb"])

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import skysieve
-from skysieve.maps.power.ecsv import Columns
 from skysieve.report.residuals import significance
 
 FREQUENCIES = np.array([30, 44, 70, 100, 143])
@@ -63,12 +62,12 @@ def test_what_is_unknown_is_not_shown_as_a_number_or_a_yes(map_result):
 
 @pytest.mark.parametrize("first", [1, 30, 3e4, -3e4])
 def test_every_bandpower_is_on_its_axis_in_its_own_unit(map_result, first):
-    values = dict(map_result.power.columns.values)
+    values = map_result.power.columns.copy()
     factor = values["ell"] * (values["ell"] + 1) / (2 * np.pi)
     heights = np.r_[first, np.ones(len(factor) - 1)]
     values["dust"], values["dust_error"] = heights / factor, 0.1 / factor
     values["dust_error"][0] = abs(values["dust"][0])
-    result = replace(map_result, power=replace(map_result.power, columns=Columns(values)))
+    result = replace(map_result, power=replace(map_result.power, columns=values))
     axes = {axis.get_title(): axis for axis in result.figure("power").axes}
     low, high = axes["dust, TT"].get_ylim()
     assert low < heights.min() <= heights.max() < high

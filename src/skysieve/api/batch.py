@@ -16,6 +16,7 @@ from skysieve.api.batch_items import Item, gather_items
 from skysieve.api.batch_state import Fingerprint, named_files
 from skysieve.api.keywords import public
 from skysieve.api.result import Result, produce, running, write_report
+from skysieve.core.ecsv import write_ecsv
 from skysieve.core.errors import InputError, SkysieveError
 from skysieve.core.folders import MANIFEST, refuse_replacing
 from skysieve.core.journal import Journal
@@ -198,10 +199,7 @@ def run_items(
     summary = make_summary("batch", journal, inputs=[], settings=settings, quality=counts)
     with TemporaryDirectory(prefix=".", dir=plan.out) as name:
         folder = Path(name)
-        with (folder / OUTCOMES_NAME).open(
-            "w", encoding="utf-8", errors="backslashreplace"
-        ) as file:
-            outcomes.write(file, format="ascii.ecsv")
+        write_ecsv(outcomes, folder / OUTCOMES_NAME)
         write_summary(folder, summary)
         write_report(folder, batch_page.page(summary, outcomes, plan.out))
         for path in list(folder.iterdir()):

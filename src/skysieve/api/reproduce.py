@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from skysieve.api.keywords import public
 from skysieve.api.result import Result, call
+from skysieve.core.ecsv import write_ecsv
 from skysieve.core.journal import Journal
 from skysieve.core.settings import convert, refuse_unknown
 from skysieve.core.summary import Summary, make_summary
@@ -32,7 +33,7 @@ class Reproduction(Result):
 
     def write_files(self, folder: Path) -> None:
         for name, table in self.tables.items():
-            table.write(folder / f"{name}.ecsv", format="ascii.ecsv")
+            write_ecsv(table, folder / f"{name}.ecsv")
         for plot in self.page().plots:
             (folder / f"{plot.name}.png").write_bytes(plot.png)
 

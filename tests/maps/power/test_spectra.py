@@ -173,7 +173,7 @@ def test_uneven_noise_biases_no_pure_b_and_widens_the_errors():
         estimates = Estimates(
             ("cmb",), "QU", np.ones((1, 200)), noise, maps=maps, variance=patterns
         )
-        columns = power_spectra(window, estimates).columns.values
+        columns = power_spectra(window, estimates).columns
         found.append([columns["cmb_bb"], columns["cmb_bb_error"]])
     (mean, error), scatter = np.mean(found, axis=0), np.std(found, axis=0)[0]
     assert np.all(np.abs(mean) < 3.5 * scatter / 60**0.5)

@@ -159,6 +159,6 @@ def _variances(groups: Sequence[Analysis], maps: Sequence[Maps]) -> dict[tuple[s
 
 def _drop_polarisation(power: Power, name: str) -> None:
     pattern = re.compile(rf"{name}_(ee|bb|te|tb|eb)(_error|_noise|_from_..)?")
-    for kept in (power.columns.values, power.columns.units, power.windows, power.covariances):
-        for key in list(filter(pattern.fullmatch, kept)):
+    for kept in (power.columns, power.windows, power.covariances):
+        for key in list(filter(pattern.fullmatch, kept.keys())):
             del kept[key]

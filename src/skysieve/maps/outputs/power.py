@@ -6,8 +6,8 @@ import numpy as np
 from astropy.io import fits
 
 from skysieve.core.arrays import Array
+from skysieve.core.ecsv import read_ecsv, write_ecsv
 from skysieve.core.fits import open_fits, write_fits
-from skysieve.maps.power.ecsv import read_ecsv, write_ecsv
 from skysieve.maps.power.spectra import Power
 
 TABLE_NAME = "power.ecsv"

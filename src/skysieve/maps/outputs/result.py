@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from astropy.table import Table
 
 from skysieve.core.arrays import Array
+from skysieve.core.ecsv import read_ecsv, write_ecsv
 from skysieve.core.summary import Summary, read_summary
 from skysieve.core.threads import thread_map
 from skysieve.maps.analysis.beams import MapDescription
@@ -20,7 +23,6 @@ from skysieve.maps.outputs.storage import read_tree, write_tree
 from skysieve.maps.outputs.write import read_written_map, write_map
 from skysieve.maps.pixels.cap import Cap
 from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
-from skysieve.maps.power.ecsv import Columns, read_ecsv, write_ecsv
 from skysieve.maps.power.spectra import Power
 from skysieve.maps.varying.flatten import Variation
 
@@ -88,17 +90,17 @@ class Separation(ComponentMaps):
     covariance: Array
     correlations: dict[str, Array]
     power: Power
-    chi2: Columns
+    chi2: Table
     densities: dict[str, Density]
     filters: tuple[Filters, ...]
     previews: tuple[Preview, ...]
     index_maps: dict[str, dict[str, Array]] = field(default_factory=dict)
     variations: dict[str, Variation] = field(default_factory=dict)
 
-    @property
-    def goodness(self) -> Any:
-        """`chi2` as an astropy Table."""
-        return self.chi2.table
+    @cached_property
+    def goodness(self) -> Table:
+        """A table of the reduced chi-square by scale and channel. Edits to it are not stored."""
+        return self.chi2.copy()
 
 
 _STORED = (

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from astropy.table import Table
 
 from skysieve.core.arrays import Array
 from skysieve.core.journal import Journal
@@ -12,7 +13,6 @@ from skysieve.maps.filtering.reconstruct import Maps
 from skysieve.maps.filtering.zero_level import level_error
 from skysieve.maps.inputs.agreement import disagreement
 from skysieve.maps.outputs.result import Estimate
-from skysieve.maps.power.ecsv import Columns
 
 UNSOLVED = "The Wiener solution did not converge. Set wiener to harmonic, or mask the noisiest sky."
 
@@ -147,7 +147,7 @@ def quality(group: Analysis) -> dict[str, Any]:
     }
 
 
-def goodness_table(groups: Sequence[Analysis]) -> Columns:
+def goodness_table(groups: Sequence[Analysis]) -> Table:
     """One row for each field and bin; a column for each channel, NaN where it plays no part."""
     names, rows = groups[0].observation.names, []
     for group in groups:
@@ -159,4 +159,4 @@ def goodness_table(groups: Sequence[Analysis]) -> Columns:
         rows.append([fields, first, last, binned.count, goodness.chi2, goodness.error, *channels.T])
     labels = ["field", "ell_min", "ell_max", "modes", "chi2", "chi2_error"]
     labels += [f"chi2_of_{name}" for name in names]
-    return Columns(dict(zip(labels, map(np.concatenate, zip(*rows, strict=True)), strict=True)))
+    return Table(dict(zip(labels, map(np.concatenate, zip(*rows, strict=True)), strict=True)))

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
 
 import numpy as np
+from astropy.table import Column, Table
 
 from skysieve.core.arrays import Array
 from skysieve.maps.power.bands import FAINTEST_BEAM, cross_spectra
 from skysieve.maps.power.component import Bands, ComponentSpectra
-from skysieve.maps.power.ecsv import Columns
 from skysieve.maps.power.window import Window
 
 FIELDS = {"I": "T", "QU": "EB", "IQU": "TEB"}
@@ -55,14 +55,14 @@ class Power:
     covariances  [band, band].
     """
 
-    columns: Columns
+    columns: Table
     windows: dict[str, Array]
     covariances: dict[str, Array]
 
-    @property
-    def table(self) -> Any:
-        """The columns, as an astropy Table."""
-        return self.columns.table
+    @cached_property
+    def table(self) -> Table:
+        """A copy of `columns`, so that edits to it, such as to D_l, are not stored as C_l."""
+        return self.columns.copy()
 
 
 def power_spectra(window: Window, estimates: Estimates) -> Power:
@@ -87,7 +87,7 @@ def power_spectra(window: Window, estimates: Estimates) -> Power:
         "ell_max": window.edges[1:][shown] - 1,
         "ell": window.averaging[shown] @ np.arange(size),
     }
-    power = Power(Columns(bands, meta=_description(window, estimates)), {}, {})
+    power = Power(Table(bands, meta=_description(window, estimates)), {}, {})
     for index, name in enumerate(estimates.names):
         patterns = [estimates.variance.get((name, letter != "T")) for letter in fields]
         own = masked[:, :, :, index][..., index]
@@ -108,20 +108,20 @@ def _add(power: Power, component: str, spectra: Iterator[Bands], shifts: Array) 
         error = np.sqrt(np.abs(np.diag(power.covariances[column])))
         for ending, values in (("", bands.values), ("_error", error), ("_noise", bands.noise)):
             if values is not None:
-                power.columns.values[column + ending] = values
-                power.columns.units[column + ending] = "uK2"
+                power.columns[column + ending] = Column(values, unit="uK2")
         for source, window in bands.windows.items():
             key = column if source == bands.name else f"{column}_from_{source.lower()}"
             power.windows[key] = window.astype(np.float32)
 
 
 def _description(window: Window, estimates: Estimates) -> dict[str, object]:
-    return {
+    facts = {
         "sky_fraction": window.mean_square * window.grid.size * window.grid.pixel_area / 4 / np.pi,
         "apodisation_degrees": window.apodisation,
         "pure_b": window.purify,
         "cross_spectra_of_splits": estimates.splits is not None,
     }
+    return {key: np.asarray(value).item() for key, value in facts.items()}
 
 
 def _resized(values: Array, size: int, axis: int) -> Array:

@@ -11,6 +11,7 @@ from astropy.io import fits
 from astropy.table import Table
 
 from skysieve.core.arrays import Array
+from skysieve.core.ecsv import write_ecsv
 from skysieve.core.errors import InputError
 from skysieve.core.fits import card_text, hdu_bytes, header_text, stamp
 from skysieve.core.journal import Journal
@@ -78,8 +79,7 @@ def export_spectra(
             with (folder / star["file"]).open("xb") as file:
                 file.write(encode(row, _star_cards(star)))
             advance(1)
-    with (folder / INDEX_NAME).open("w", encoding="utf-8", newline="") as file:
-        index.write(file, format="ascii.ecsv")
+    write_ecsv(index, folder / INDEX_NAME)
     return index
 
 
