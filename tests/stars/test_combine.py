@@ -176,6 +176,10 @@ def test_no_exposure_counts_twice():
         combine_spectra([exposure(1), exposure(2), again])
     with pytest.raises(InputError, match="count twice"):
         combine_spectra([combine_spectra([exposure(1), exposure(2)]), exposure(2)])
+    nights = [exposure(n, **{"DATE-OBS": f"2014-07-2{n}T01:00:00"}) for n in (1, 2, 2)]
+    nights[2].flux *= 1.01
+    with pytest.raises(InputError, match="exposure of 2014-07-22"):
+        combine_spectra([combine_spectra(nights[:2]), nights[2]])
 
 
 def test_the_scale_error_covers_the_luck_of_the_clearest_exposure():

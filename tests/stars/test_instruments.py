@@ -1,5 +1,8 @@
 """Cubes as the pipelines of several instruments write them."""
 
+import bz2
+import gzip
+
 import astropy.units as u
 import numpy as np
 import pytest
@@ -213,3 +216,10 @@ def test_observed_cubes(shared):
         supplied[key] = value
     gmos = open_cube(folder / "gmos_ngc3081.fits", **supplied)
     assert gmos.wavelength[0] == 5627.89 and u.Unit(gmos.unit) == FLAM
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress])
+def test_a_compressed_cube_under_a_plain_name(tmp_path, pack):
+    cube_hdus().writeto(path := tmp_path / "cube.fits")
+    path.write_bytes(pack(path.read_bytes()))
+    assert_allclose(voxels(open_cube(path))[0], DATA)

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from pathlib import Path
 from typing import TextIO
 
@@ -247,12 +247,18 @@ def _rows(
     """Each row's line number and cells."""
     if delimiter == " ":
         lines = (" ".join(line.split()) for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    lines, copies = tee(lines)
+    reader, done = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), skipped
     try:
         for cells in reader:
-            yield skipped + reader.line_num, cells
+            _, *more = islice(copies, skipped + reader.line_num - done)
+            # A quoted cell may run over several lines, but not over other rows.
+            if more and any(_count(line.split(delimiter), _STARTS_NUMBER) >= 2 for line in more):
+                raise csv.Error
+            done = skipped + reader.line_num
+            yield done, cells
     except csv.Error as error:
-        cause = f"a quotation mark before line {skipped + reader.line_num} is never closed"
+        cause = f"a quotation mark on line {done + 1} is never closed"
         raise InputError(name, cause, "Close it or remove it") from error
 
 

@@ -46,10 +46,19 @@ def refuse_shared_noise(
     their flux and variance on the common grid.
     """
     dates = [result.header.get("MJD-OBS", np.nan) for result in results]
+    starts = [
+        set(result.exposures.columns.get("date", [result.header.get("DATE-OBS", "")])) - {""}
+        for result in results
+    ]
     for first, second in combinations(range(len(results)), 2):
-        if abs(dates[first] - dates[second]) > _SAME_START:
+        nested = starts[first] & starts[second]
+        if abs(dates[first] - dates[second]) > _SAME_START and not nested:
             continue
         shared = np.flatnonzero((rows[first] >= 0) & (rows[second] >= 0))
+        # Within a combination the noise is diluted, so its exposures' own dates must tell.
+        if shared.size and nested and any(len(starts[n]) > 1 for n in (first, second)):
+            cause = f"both it and {names[first]} hold the exposure of {min(nested)}"
+            raise InputError(names[second], cause, _REMEDY)
         faintest = shared[np.argsort(results[first].stars["snr"][rows[first, shared]])[:_STARS]]
         one, other = (_roughness(*read(exposure, faintest)) for exposure in (first, second))
         if count := (both := np.isfinite(one + other)).sum():

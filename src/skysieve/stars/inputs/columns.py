@@ -24,7 +24,8 @@ _KINDS = ("psf", "model", "win", "", "peak")
 def _sky_names(stems: tuple[str, ...], greek: str, axis: str) -> list[str]:
     names = [f"{stem}{frame}" for frame in _FRAMES for stem in stems]
     names += [f"{greek}{kind}{frame}" for frame in ("j2000", "sky") for kind in _KINDS]
-    return [*names, f"skycentroid{stems[0]}", *(f"{axis}{kind}world" for kind in _KINDS)]
+    names += [f"skycentroid{stems[0]}", *(f"{axis}{kind}world" for kind in _KINDS)]
+    return sorted(names, key=greek.__eq__)  # alone, the letter may be a slope or a difference
 
 
 def _pixel_names(axis: str) -> list[str]:
@@ -40,7 +41,7 @@ ROLES = {
     "id": [
         *("id", "sourceid", "source", "starid", "objid", "objectid", "name", "starname", "star"),
         *("object", "designation", "identifier", "mainid", "number", "no", "seq", "recno"),
-        *("label", "cntr"),
+        "cntr",
     ],
     "pmra": ["pmra", "pmracosdec", "pmracosde", "pmramasyr"],
     "pmdec": ["pmdec", "pmde", "pmdecmasyr"],
@@ -108,8 +109,8 @@ def is_magnitude(name: str) -> bool:
 
 
 def counts_from_one(name: str) -> bool:
-    """Whether a column of pixels is SExtractor's or DAOPHOT's."""
-    return "image" in plain(name) or plain(name).endswith("center")
+    """Whether a column of pixels is SExtractor's or DAOPHOT's. photutils' xcenter is not."""
+    return "image" in plain(name) or name == "XCENTER"
 
 
 def band_wavelength(name: str) -> float | None:

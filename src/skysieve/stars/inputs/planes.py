@@ -27,7 +27,9 @@ class PlainFile:
     def __init__(self, path: Path) -> None:
         require_file(path)
         self.path = path
-        if path.suffix.lower() == ".gz":
+        with path.open("rb") as stream:
+            packed = stream.read(2) == b"\x1f\x8b"
+        if packed:
             folder = tempfile.mkdtemp(prefix="skysieve-")
             weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
             self.path = Path(folder) / "unpacked.fits"
@@ -58,7 +60,9 @@ class StoredPlanes:
         self._file, self._index = file, index
         self._type = np.dtype(_TYPES[hdu.header["BITPIX"]])
         encoded = any(hdu.header.get(key, plain) != plain for key, plain in _PLAIN_CARDS)
-        encoded |= isinstance(hdu, fits.CompImageHDU)
+        encoded |= isinstance(hdu, fits.CompImageHDU) or bool(
+            hdus.fileinfo(index)["file"].compression
+        )
         self._offset = None if encoded else hdus.fileinfo(index)["datLoc"]
 
     def __getitem__(self, planes: slice) -> Any:

@@ -27,9 +27,8 @@ TOO_MANY_ROWS = "Keep only the stars near the field"
 _FORMATS = {
     r"\s*<(\?xml|VOTABLE)": "votable",
     r"\s*# %ECSV": "ascii.ecsv",
-    r"(\\.*\n|\s*\n)*\|.*\|\s*\n\|\s*(?i:int|long|double|float|real|char|[ildfrc]\b)": "ascii.ipac",
-    r"(\\.*\n)+\s*\|": "ascii.ipac",
     r"#\s+1\s+[A-Z]\w*.*\n#\s+\d+\s+[A-Z]": "ascii.sextractor",
+    r"(\\.*\n| *\n)*(\|.*\| *\n){1,4}[^|\n]*\d[^|\n]*(\n|$)": "ascii.ipac",
     r"#K +\w+ *=": "ascii.daophot",
     r"Title:(?s:.*)Byte-by-byte": "ascii.mrt",
     r"\s*NL +NX +NY": "allstar",
