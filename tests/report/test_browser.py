@@ -132,6 +132,10 @@ def test_the_field_the_list_and_the_spectrum_follow_the_mouse(show, folder, file
     [other] = np.flatnonzero(stars["id"] == int(star["blend_id"]))
     miss = drawn(page, "spectrum.other")[::2] - file["FLUX"].data[other]
     assert np.nanmax(np.abs(miss) / file["ERR"].data[other]) < 0.003
+    page.mouse.click(*at(page, "spectrum", wavelength[30], limits(page, "spectrum", "y").mean()))
+    page.keyboard.press("ArrowRight")  # the click gave the plot the keys
+    assert "(plane 31)" in page.inner_text("#spectrum-readout")
+    np.testing.assert_allclose(limits(page, "spectrum"), wavelength[[29, 33]], atol=15)
     assert drawn(page, "field.rival", "x") == pytest.approx([stars["x"][other]])
 
     for _ in range(2):
@@ -169,8 +173,12 @@ def test_it_all_works_by_keyboard(show, folder, file):
         chosen(page, ranked["id"][rank])
         assert page.inner_text("#stars tr:focus td") == str(ranked["id"][rank])
 
-    page.fill("#search", "1")
+    page.focus("#search")
+    page.keyboard.type("1")
     assert page.inner_text("#stars tbody td") == "1"
+    for part in ("#previous", "#next", "#stars th button"):
+        page.keyboard.press("Tab")
+        assert page.locator(f"{part}:focus").count() == 1
     page.fill("#search", "9001")
     page.keyboard.press("Enter")
     chosen(page, 9001)

@@ -32,7 +32,7 @@ const ZOOMS = { "+": 0.5, "=": 0.5, "-": 2 };
 
 function onKeys(frame, { step, pan, zoom, reset }) {
   frame.onkeydown = (event) => {
-    if (event.target !== frame || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
     if (event.key in ARROWS) (event.shiftKey ? pan : step)(...ARROWS[event.key]);
     else if (event.key in ZOOMS) zoom(ZOOMS[event.key]);
     else if (event.key === "0") reset();

@@ -32,8 +32,9 @@ async function choose(star) {
 
 // report.html#star=ID opens on that star.
 const linked = () => named.get(new URLSearchParams(location.hash.slice(1)).get("star"));
-window.onhashchange = () => linked() && choose(linked());
+window.onhashchange = () => {
+  if (linked()) choose(linked());
+};
 byId("compare").onchange = () => choose(chosen);
-Bokeh.set_log_level("warn");
 const brightest = list.start();
 if (brightest) choose(linked() ?? brightest);

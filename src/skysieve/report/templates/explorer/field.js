@@ -52,7 +52,7 @@ const field = (() => {
       const [bar, labels] = byId("colours").children;
       bar.style.background = `linear-gradient(to right, ${palette})`;
       labels.replaceChildren(...[0, 0.5, 1].map((share) => element("span", {},
-        significant(width * Math.sinh(mapper.low + share * (mapper.high - mapper.low)), 2), share === 0.5 ? ` ${data.unit}` : "")));
+        significant(width * Math.sinh(mapper.low + share * (mapper.high - mapper.low)), 2), share === 0.5 && data.unit ? ` (${data.unit})` : "")));
     };
     readImage = (across, up) => {
       const [i, j] = [across, up].map(Math.round);

@@ -72,7 +72,10 @@ const list = (() => {
     place >= first && place < first + PAGE ? highlight() : turnTo(place);
   }
 
-  body.onclick = (event) => event.target.closest("tr") && choose(event.target.closest("tr").star);
+  body.onclick = (event) => {
+    const row = event.target.closest("tr");
+    if (row) choose(row.star);
+  };
   body.onkeydown = (event) => {
     const step = { ArrowDown: 1, ArrowUp: -1, PageDown: PAGE, PageUp: -PAGE, Enter: 0, " ": 0 }[event.key];
     if (step === undefined) return;
@@ -82,7 +85,9 @@ const list = (() => {
     body.rows[place - first].focus();
   };
   byId("search").oninput = search;
-  byId("search").onkeydown = (event) => event.key === "Enter" && matches.length && choose(matches[0]);
+  byId("search").onkeydown = (event) => {
+    if (event.key === "Enter" && matches.length) choose(matches[0]);
+  };
   byId("previous").onclick = () => turnTo(first - PAGE);
   byId("next").onclick = () => turnTo(first + PAGE);
   for (const [heading, key] of COLUMNS) {
