@@ -3,6 +3,7 @@ import pytest
 from matplotlib.colors import Normalize
 from optional import healpy
 
+from skysieve.maps.pixels.cap import Cap
 from skysieve.maps.pixels.geometry import Sphere
 from skysieve.report.projections import Lambert, Mollweide, choose_projection, graticule
 from skysieve.report.sky_panels import Panel, panel_figure
@@ -41,11 +42,14 @@ def test_the_grid_is_where_the_picture_puts_its_coordinates(projection):
         assert np.abs((misses + 180) % 360 - 180).min() < 0.05
 
 
-def test_a_small_field_fills_its_panel_with_east_to_the_left():
+@pytest.mark.parametrize("listed", [False, True])
+def test_a_small_field_fills_its_panel_with_east_to_the_left(listed):
     grid = Sphere(128)
     x, y, z = grid.positions(np.arange(grid.size)).T
     values = np.where(0.8 * x - 0.6 * z > np.cos(0.2), y, np.nan)
     assert isinstance(choose_projection(grid, y), Mollweide)
+    if listed:
+        grid, values = Cap(128, "G", np.flatnonzero(np.isfinite(values))), y[np.isfinite(values)]
     image = image_of(grid, Panel("", values, "", signed=True))
     assert (image[..., :3] != 0xBB).any(axis=-1).mean() > 0.55
     row = image[len(image) // 2].astype(int)

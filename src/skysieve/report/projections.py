@@ -74,7 +74,7 @@ class Lambert:
         side = np.linspace(-1, 1, 21)
         longitude, latitude = _angles(self.directions(*np.meshgrid(side, side))[1])
         longitude = (longitude - self.longitude + np.pi) % (2 * np.pi) - np.pi + self.longitude
-        locator = MaxNLocator(6, steps=[1, 1.5, 3, 6, 10])
+        locator = MaxNLocator(8, steps=[1, 1.5, 3, 6, 10])
         meridians, parallels = (
             np.asarray(locator.tick_values(own.min(), own.max()))
             for own in (np.degrees(longitude), np.degrees(latitude))
@@ -83,7 +83,7 @@ class Lambert:
 
     @property
     def label_lines(self) -> tuple[float, float]:
-        away = 0.8 * self.radius * (1 if self.latitude >= 0 else -1)
+        away = 0.55 * self.radius * (1 if self.latitude >= 0 else -1)
         longitude, latitude = np.degrees([self.longitude, self.latitude - away])
         meridians = self.levels[0]
         between = (meridians[1:] + meridians[:-1]) / 2
@@ -97,7 +97,7 @@ def choose_projection(grid: Sphere, values: Array) -> Projection:
     """The picture that shows the finite part of values[pixel] largest."""
     step = len(values) // _SAMPLES | 1
     seen = step * np.flatnonzero(np.isfinite(values[::step]))
-    if not 0 < len(seen) * step < len(values) * (1 - np.cos(WIDEST_PATCH)) / 2:
+    if not 0 < len(seen) * step * grid.pixel_area < 2 * np.pi * (1 - np.cos(WIDEST_PATCH)):
         return Mollweide()
     vectors = grid.positions(seen)
     longitude, latitude = _angles(vectors.mean(axis=0))

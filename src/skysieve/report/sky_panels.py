@@ -96,6 +96,7 @@ def panel_figure(grid: Grid, panels: Sequence[Panel], columns: int | None = None
 def _draw(axis: Any, picture: _Picture, panel: Panel) -> Colorizer:
     """Coloured here, and only once for each pixel of the map: Matplotlib's own way is slower."""
     values = np.asarray(panel.values[picture.pixels], np.result_type(panel.values, np.float32))
+    values[picture.pixels < 0] = np.nan  # beyond a map of part of the sphere
     colours = _colours(values, panel)
     rgba = colours.to_rgba(values, bytes=True)
     if panel.masked is not None:
