@@ -118,7 +118,7 @@ def test_a_cube_with_no_stars_or_no_data_is_an_error():
     noise = np.random.default_rng(0).standard_normal((64, 44, 44), np.float32)
     with pytest.raises(FitError, match="No star"):
         run(cube_of(field, noise, np.ones_like(noise)), None)
-    with pytest.raises(InputError, match="no usable voxels"):
+    with pytest.raises(InputError, match="NaN or zero"):
         run(cube_of(field, noise * np.nan, np.ones_like(noise)), field.catalog)
 
 
@@ -130,8 +130,8 @@ def test_faint_stars_leave_the_flux_scale_in_doubt_and_the_summary_says_so():
         field = simulate_field(replace(SMALL, **changes), stars=stars)
         spectra = run(field.cube, field.catalog)
         stated = spectra.summary["quality"]["scale_error"]
-        assert spectra.summary["trusted"] == (stated < 0.03)
-        assert "share an error" in [*spectra.summary["problems"], *spectra.summary["warnings"]][0]
+        assert spectra.summary["trusted"]
+        assert "share an error" in spectra.summary["warnings"][0]
         misses.append(np.log(spectra.flux.sum() / field.flux.sum()) / stated)
     assert 0.3 < rms(misses) < 2
     assert extracted().summary["quality"]["scale_error"] < 0.003

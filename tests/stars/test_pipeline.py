@@ -34,8 +34,8 @@ def test_fluxes_and_errors_are_those_of_the_oracle():
 
 
 def test_a_large_field_is_learnt_in_a_window(monkeypatch):
-    monkeypatch.setattr("skysieve.stars.fit.assembly._WINDOW_FWHM", 8)
-    monkeypatch.setattr("skysieve.stars.fit.assembly._WINDOW_STARS", 20)
+    monkeypatch.setattr("skysieve.stars.fit.window._WINDOW_FWHM", 8)
+    monkeypatch.setattr("skysieve.stars.fit.window._WINDOW_STARS", 20)
     field = field_with(size=64, stars=90, field_variation=0.08, rotation=1.0)
     spectra = run(field.cube, field.catalog)
     assert "field" in spectra.summary["quality"]["psf_model"]

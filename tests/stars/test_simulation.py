@@ -9,7 +9,7 @@ from skysieve.core.errors import InputError
 from skysieve.stars.inputs.catalog import read_catalog
 from skysieve.stars.inputs.cube import open_cube
 from skysieve.stars.simulate.field import simulate_field, write_field
-from skysieve.stars.simulate.optics import Optics, spaxels
+from skysieve.stars.simulate.optics import TrueOptics, spaxels
 from skysieve.stars.simulate.population import H_ALPHA, LIGHT_SPEED, draw_stars, star_spectra
 from skysieve.stars.simulate.settings import FieldSettings
 
@@ -19,14 +19,14 @@ HARD = {"psf": "halo", "axis_ratio": 0.8, "field_variation": 0.2, "drift": 0.3, 
 
 @pytest.mark.parametrize("options", [{"beta": 4}, HARD])
 def test_a_star_has_unit_flux(options):
-    images = Optics(FieldSettings(**options)).images(
+    images = TrueOptics(FieldSettings(**options)).images(
         6000, np.full((1, 2), 150.3), spaxels((300, 300))
     )
     assert images.sum() == pytest.approx(1, abs=1e-3)
 
 
 def test_the_stated_width_is_the_half_maximum():
-    peak, half = Optics(FieldSettings()).brightness(7000, np.array([0, 1.75j]), 3.5)
+    peak, half = TrueOptics(FieldSettings()).brightness(7000, np.array([0, 1.75j]), 3.5)
     assert half / peak == pytest.approx(0.5)
 
 

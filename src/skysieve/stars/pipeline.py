@@ -77,7 +77,7 @@ def extract(
         spectra = gather(cube, scene, solution, star_table)
         for path in cubes_folder.glob("*.fits") if cubes_folder else ():
             add_cards(path, fsf_header(spectra.psf))
-        quality = judge(scene, spectra, cube.has_variance, journal)
+        quality = judge(scene, spectra, reader, journal)
         if passband is not None:
             quality["magnitudes"] = check_magnitudes(spectra, passband, journal)
     inputs = [cube.name] if catalog is None else [cube.name, catalog.name]

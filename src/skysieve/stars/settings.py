@@ -8,7 +8,7 @@ from skysieve.core.errors import InputError
 from skysieve.core.settings import Custom, Number, check
 
 type Method = Literal["joint", "lsq-grd", "lsq-grd-fast", "nmf"]
-type PsfChoice = Literal["auto", "moffat", "halo", "empirical"]
+type PsfChoice = Literal["auto", "moffat", "halo", "adaptive", "empirical"]
 
 
 def _path_or_data(value: Any) -> Any:
@@ -30,8 +30,8 @@ class StarSettings:
     """Weight each voxel by its inverse variance. Without it, errors are larger, and say so."""
 
     psf: PsfChoice = "auto"
-    """The PSF model: an elliptical Moffat, a core with a halo, or those with an empirical
-    correction. `auto` takes the simplest that fits."""
+    """The PSF model: an elliptical Moffat, a core with a halo, that of adaptive optics, or the
+    best of them with an empirical correction. `auto` takes the simplest that fits."""
 
     background_spacing: Annotated[float | None, Number(above=0, unit="arcsec")] = None
     """Distance between the background's knots, in arcsec. By default the data choose it."""

@@ -1,4 +1,4 @@
-"""The steps of the optics' fit, on a chi-square whose form is known."""
+"""The steps of the optics' fit, on a cost whose form is known."""
 
 from types import SimpleNamespace
 
@@ -6,34 +6,45 @@ import numpy as np
 import pytest
 
 from skysieve.stars.fit import descent
-from skysieve.stars.fit.band_model import Tuning
+from skysieve.stars.fit.posterior import Posterior
+from skysieve.stars.fit.state import BandState, Choices, FitState
 from skysieve.stars.psf import parameters as par
+from skysieve.stars.psf.models import PROFILES
 from skysieve.stars.psf.optics import Optics
-from skysieve.stars.psf.tables import Grid
 
-FREE = np.r_[par.MOFFAT, par.HALO]
-START = par.start(3.0) + 0.25 * (np.arange(len(par.LOWER)) == par.HALO_SHARE)
+START = Optics.first_guess(PROFILES["moffat"], 3.0, 6e3, (6e3, 6e3), (99, 99), (0.2, 0.2))
 
 
-def in_a_curved_valley(optics):
-    """The width must follow the halo's share closely, and the share itself is hardly measured."""
-    width, share = (optics.coefficients[0] - START)[[par.WIDTH, par.HALO_SHARE]]
-    misses = np.array([1e4 * (width - share**2), 30 * np.cos(60 * share)])
-    slopes = np.zeros((2, len(FREE)))
-    slopes[:, [par.WIDTH, par.HALO_SHARE]] = [[1e4, -2e4 * share], [0, 60]]
-    curvature, pull = slopes.T @ slopes, -slopes.T @ misses
-    return SimpleNamespace(
-        wavelength=6000.0, tuning=Tuning(), curvature=curvature, pull=pull, flux=np.ones(4000)
+def misses_at(optics):
+    """The width must follow the wings closely, and they are hardly measured."""
+    width, wing = (optics.at(6e3) - START.at(6e3))[par.WIDTH :]
+    return np.array([300 * (width - 0.3 * wing**2), 10 * (wing - 1)]), wing
+
+
+def in_a_curved_valley(bands, state, coarse, hold_variances):
+    misses, wing = misses_at(state.optics)
+    slopes = np.zeros((2, len(START.free)))
+    slopes[:, -2:] = [[300, -180 * wing], [0, 10]]
+    fit = SimpleNamespace(
+        wavelength=6e3,
+        state=BandState(),
+        curvature=slopes.T @ slopes,
+        score=-slopes.T @ misses,
+        scale_slope=np.zeros(len(START.free)),
+        flux=np.ones(2),
+        weights=None,
+        cost=lambda weights: misses @ misses,
     )
+    return Posterior(state.optics, [fit], 1.0)
 
 
-def test_a_halo_that_wanders_is_brought_to_rest_in_its_valley(monkeypatch):
-    steps = []
-    monkeypatch.setattr(descent, "BandModel", lambda band, optics, *_: steps.append(1) or optics)
-    monkeypatch.setattr(descent, "linearise", in_a_curved_valley)
-    optics = Optics(START[None], (5000.0, 7000.0), Grid.suiting(3.0, (99, 99)), (99, 99), FREE)
-    bands = [SimpleNamespace(wavelength=6000.0)] * 2
-    found = descent.descend(bands, optics, None, [Tuning()] * 2)
-    width, share = (found.optics.coefficients[0] - START)[[par.WIDTH, par.HALO_SHARE]]
-    assert found.converged and len(steps) <= 2 * 6
-    assert width == pytest.approx(share**2, abs=1e-4)
+def test_the_descent_follows_a_curved_valley_and_keeps_no_step_that_raises_the_cost(monkeypatch):
+    monkeypatch.setattr(descent, "_linearised", in_a_curved_valley)
+    state = FitState(START, None, (BandState(),), Choices())
+    costs = []
+    for steps in range(1, 30):
+        found = descent.descend([None], state, most_steps=steps)
+        costs.append(found.fits[0].cost(None) + found.posterior.prior_cost)
+    assert found.converged and np.all(np.diff(costs) <= 0)
+    assert len(set(costs)) < np.argmin(costs) + 1  # some step was taken back
+    assert misses_at(found.state.optics)[1] == pytest.approx(1, abs=0.15)

@@ -95,9 +95,10 @@ def test_a_halo_that_one_band_cannot_show_is_found_in_all():
     assert spectra.flux.mean(axis=1).max() == pytest.approx(field.flux.mean(axis=1).max(), rel=0.15)
 
 
-def test_a_halo_that_could_be_sky_leaves_the_result_untrusted():
+def test_a_halo_that_could_be_sky_is_covered_by_the_stated_error():
     field = field_with(psf="halo", fwhm=0.9, stars=10, size=46, beta=3.3, planes=40, seed=0)
     spectra = run(field.cube, None)
     miss = abs(np.log(spectra.flux.sum() / field.flux.sum()))
-    assert 0.1 < miss < 3 * spectra.summary["quality"]["scale_error"]
-    assert "share an error" in spectra.summary["problems"][0]
+    assert miss < 2 * spectra.summary["quality"]["scale_error"]
+    assert spectra.summary["trusted"]
+    assert "share an error" in spectra.summary["warnings"][0]

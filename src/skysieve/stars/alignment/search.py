@@ -68,11 +68,11 @@ def match_catalog(
     fwhm: float | None = None,
 ) -> Array:
     """The affine map [2, 3] from the catalogue's (x, y, 1) to the pixels of `image` [y, x]."""
-    fwhm = fwhm or estimate_fwhm(image, variance)
-    found = find_peaks(image, variance, max(fwhm, 1.5))
     # Rotations are rigid only in square pixels, here of the same area as the real ones.
     pixel = np.sqrt(np.prod(pixel_scale))
     square = np.array(pixel_scale) / pixel
+    fwhm = fwhm or estimate_fwhm(image, variance, square)
+    found = find_peaks(image, variance, fwhm / square)
     peaks, stars = np.c_[found.x, found.y] * square, np.c_[catalog.x, catalog.y] * square
     size, reach = np.array(image.shape[::-1]) * square, MAX_SHIFT / pixel
     inside = np.all((stars > -fwhm) & (stars < size + fwhm), axis=1)
@@ -91,12 +91,13 @@ def match_catalog(
     if best is not None and best.odds > _ENOUGH:
         used = peaks[: max(best.peaks, min(150, inside.sum()))]
         affine = _refine(best.affine, used, stars, best.chance, best.scatter)
-        if not _holds_throughout(affine, peaks, stars, catalog.mag, size, fwhm):
+        guides = catalog.mag, np.full(len(stars), np.nan)
+        if not any(_holds_throughout(affine, peaks, stars, mag, size, fwhm) for mag in guides):
             affine = None
     if affine is None and len(peaks):
         noise = np.full(image.shape, pixel_scatter(image) ** 2) if variance is None else variance
         seen = Sighting(image, noise, found, square, fwhm)
-        affine = match_few(seen, stars, catalog.mag, reach, MAX_ROTATION)
+        affine = match_few(seen, stars, catalog.mag, (_USUAL_SHIFT / pixel, reach), MAX_ROTATION)
     if affine is None:
         cause = (
             f"its {inside.sum():,} stars in the field do not match the {len(peaks):,} sources seen "

@@ -6,7 +6,7 @@
 import numpy as np
 
 from skysieve.core.arrays import Array
-from skysieve.stars.psf.tables import moffat
+from skysieve.stars.psf.models import moffat
 
 
 def alpha_from_fwhm(fwhm: float, beta: float) -> float:

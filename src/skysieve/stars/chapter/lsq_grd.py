@@ -16,7 +16,6 @@ from skysieve.stars.chapter.equations import alpha_from_fwhm
 from skysieve.stars.chapter.fluxes import Fluxes, Observed, nonnegative_fluxes
 from skysieve.stars.chapter.mixing import Mixing, gradient_by_psf
 from skysieve.stars.planes.batch import Refit
-from skysieve.stars.psf import parameters as par
 from skysieve.stars.solver.lanes import LANES, fill
 from skysieve.stars.solver.stamps import Stamps
 
@@ -24,7 +23,7 @@ KNOT_SPACING = 100
 """Planes between those on which the fast version fits the PSF."""
 
 _FEWEST_KNOTS = 6
-_FITTED = [par.WIDTH, par.WING]
+_LOWER, _UPPER, _STRIDE = np.array([[np.log(0.5), 0.01], [np.log(60), 0.9], [0.25, 0.12]])
 """Steps are taken in ln(FWHM) and 1 / beta, which unlike alpha and beta are nearly independent."""
 _MOST_STEPS, _MOST_HALVINGS = 40, 6
 _LEAST_GAIN, _LEAST_STEP = 0.05, 2e-6
@@ -159,7 +158,7 @@ def _step(mixing: Mixing, weights: Array, trial: _Trial) -> tuple[Array, float]:
     curvature = np.einsum("yx,yxi,yxj->ij", weights, slopes, slopes) + absorbed + absorbed.T
     free = _bounded(trial.psf - 1e-9 * np.sign(gradient)) != trial.psf
     step = -np.linalg.pinv(curvature * np.outer(free, free)) @ gradient
-    return step / max(1, np.abs(step / par.STRIDE[_FITTED]).max()), float(-step @ gradient)
+    return step / max(1, np.abs(step / _STRIDE).max()), float(-step @ gradient)
 
 
 def _runs(psf: Array, live: Array) -> Iterator[slice]:
@@ -189,12 +188,12 @@ def _matrix(mixing: Mixing, psf: Array) -> Stamps:
 
 
 def _bounded(psf: Array) -> Array:
-    return np.asarray(np.clip(psf, par.LOWER[_FITTED], par.UPPER[_FITTED]))
+    return np.asarray(np.clip(psf, _LOWER, _UPPER))
 
 
 def _is_inside(psf: Array) -> bool:
     """The largest beta is a Gaussian, which is a fine PSF."""
-    return bool(np.all(psf < par.UPPER[_FITTED]) and psf[0] > par.LOWER[par.WIDTH])
+    return bool(np.all(psf < _UPPER) and psf[0] > _LOWER[0])
 
 
 def _unsolved(observed: Observed, mixing: Mixing) -> Refit:

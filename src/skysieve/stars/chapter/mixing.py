@@ -14,7 +14,7 @@ from skysieve.stars.chapter.equations import entry, entry_by_alpha, entry_by_bet
 from skysieve.stars.psf.drawing import Psf
 from skysieve.stars.psf.tables import Grid, integrate
 from skysieve.stars.solver.lanes import blank, fill
-from skysieve.stars.solver.stamps import Stamps, box_starts, boxes_around
+from skysieve.stars.solver.stamps import Stamps, box_starts, boxes_around, places
 
 
 @dataclass(frozen=True)
@@ -74,14 +74,6 @@ class Mixing:
             table = integrate(lambda x, y: radial(x**2 + y**2), self.grid)
             values = Psf.uniform(table, self.grid, self.shape).stamps(self.xy, self.boxes)
         return Stamps(self.boxes, values.astype(np.float32)[None])
-
-
-def places(boxes: Array) -> tuple[Array, Array, Array]:
-    """The star, x and y of each stored entry."""
-    starts = box_starts(boxes)
-    star = np.repeat(np.arange(len(boxes)), np.diff(starts))
-    y, x = np.divmod(np.arange(starts[-1]) - starts[star], (boxes[:, 1] - boxes[:, 0])[star])
-    return star, x + boxes[star, 0], y + boxes[star, 2]
 
 
 def to_sparse(matrix: Stamps, shape: tuple[int, ...]) -> sparse.csc_array:

@@ -1,234 +1,131 @@
 """The order in which the scene is fitted: from one band to all, and from a window to the field."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
-from scipy import ndimage
 
 from skysieve.core.arrays import Array
-from skysieve.core.errors import FitError
-from skysieve.core.threads import meanwhile, thread_map
-from skysieve.stars.fit.band_model import BandModel, Tuning
-from skysieve.stars.fit.bands import reference
-from skysieve.stars.fit.choice import choose_psf, reconsider_halo, varies_over_field
-from skysieve.stars.fit.descent import (
-    Descent,
-    across_wavelength,
-    at_one_wavelength,
-    descend,
-    descend_from_afar,
-    scale_error,
-    with_orders,
-)
-from skysieve.stars.fit.revision import Reviser
-from skysieve.stars.fit.selection import Response, first_fluxes, select, visible
+from skysieve.stars.fit.band_model import fit_band
+from skysieve.stars.fit.bands import a_few, reference
+from skysieve.stars.fit.choice import admit_spatial_terms, choose_psf, reconsider_profile
+from skysieve.stars.fit.descent import Descent, descend, descend_from_afar
+from skysieve.stars.fit.magnitudes import first_fluxes
+from skysieve.stars.fit.revision import revise_stars
+from skysieve.stars.fit.selection import select
+from skysieve.stars.fit.state import FitState, Step
+from skysieve.stars.fit.window import best_window, into_window, out_of_window
 from skysieve.stars.model.band import Band
-from skysieve.stars.model.star_list import Role, StarList
-from skysieve.stars.psf import parameters as par
-from skysieve.stars.psf.optics import Optics
 from skysieve.stars.psf.tables import Grid
-from skysieve.stars.settings import PsfChoice
 
-_MOST_ROUNDS, _MOST_CHOICES, _FEW_BANDS = 4, 2, 4
+_MOST_ROUNDS, _MOST_CHOICES = 4, 2
 _FEW_ADDED = 0.02
 """In a large field, adding so small a share of stars cannot change the PSF."""
-_WINDOW_FWHM, _WINDOW_STARS = 30, 500
-"""A window this wide, with this many stars, is enough to learn the PSF's form."""
-_STARS_A_PEAK = 3
-"""In a crowded image, before any star is subtracted."""
 
 
-def fit_optics_and_stars(
-    bands: list[Band],
-    optics: Optics,
-    star_list: StarList,
-    tuning: Tuning,
-    reviser: Reviser,
-    choice: PsfChoice,
-) -> tuple[Descent, StarList, float]:
-    """`optics` is a first guess with one order, and `star_list` has no fluxes yet.
+def fit_optics_and_stars(bands: Sequence[Band], state: FitState) -> tuple[Descent, Array]:
+    """From a first guess of the optics, and stars that have rough fluxes.
 
-    Also returns the relative error that is common to all fluxes.
+    Also returns the error [band] of the flux scale that other profiles allow.
     """
-    middle = reference(bands)
-    band = bands[middle]
-    star_list = first_fluxes(band, optics, star_list)
-    if window := _window(bands, optics, star_list):
-        optics, tunings = _learn_in_window(
-            bands, optics, star_list, tuning, reviser, choice, window
-        )
-        optics, star_list = _widen(band, optics, star_list, tunings[middle], reviser)
+    if window := best_window(bands, state):
+        inside = into_window(state, window, bands[reference(bands)].wavelength)
+        learnt = _learn([band.cut(window) for band in bands], inside)
+        state = _fit_whole_field(bands, out_of_window(learnt, window, state))
     else:
-        optics, star_list, tunings = _learn(bands, optics, star_list, tuning, reviser, choice)
-    descent = descend(bands, optics, star_list, tunings)
-    descent, unseen_halo = reconsider_halo(bands, descent, star_list, choice)
-    for _ in range(_MOST_ROUNDS):
-        optics, tunings = descent.optics, descent.tunings
-        deep = _stack(bands, descent, middle)
-        revision = reviser.run(deep, optics, star_list, replace(tunings[middle], scale=1.0))
-        revised = revision.star_list
-        if not revision.changed:
-            if np.array_equal(revised.row, star_list.row):
-                star_list = replace(star_list, blend_error=revised.blend_error)
-            break
-        added, star_list = len(revised) - len(star_list), _select(band, optics, revised)
-        descent = descend(bands, optics, star_list, tunings)
-        if window and added < _FEW_ADDED * star_list.solved.sum():
-            break
-    return descent, star_list, float(np.hypot(scale_error(descent), unseen_halo))
+        state = _learn(bands, state)
+    descent, from_other_profiles = reconsider_profile(bands, descend(bands, state))
+    descent = _revise_on_all_bands(bands, descent, large=window is not None)
+    return descent, from_other_profiles
 
 
-def _select(band: Band, optics: Optics, star_list: StarList) -> StarList:
-    star_list = select(band, optics, star_list)
-    if not np.any(star_list.role == Role.FREE):
-        raise FitError("No star can be measured in the cube. Check its region and wavelengths.")
-    return star_list
+def _learn(bands: Sequence[Band], state: FitState) -> FitState:
+    steps: tuple[Step, ...] = _fit_roughly, _choose_psf_and_stars, _follow_wavelength
+    for step in steps:
+        state = step(bands, state)
+    return state
 
 
-def _learn(
-    bands: list[Band],
-    optics: Optics,
-    star_list: StarList,
-    tuning: Tuning,
-    reviser: Reviser,
-    choice: PsfChoice,
-) -> tuple[Optics, StarList, list[Tuning]]:
-    """The PSF's form on one band, then its change with wavelength on a few."""
+def _fit_roughly(bands: Sequence[Band], state: FitState) -> FitState:
+    """The first profile on the reference band, and tables that suit its width."""
     band = bands[reference(bands)]
-    optics, star_list, tuning = _learn_psf(band, optics, star_list, tuning, reviser, choice)
-    few = [
-        bands[index]
-        for index in np.unique(np.linspace(0, len(bands) - 1, _FEW_BANDS).round().astype(int))
-    ]
-    optics = across_wavelength(optics, band.wavelength, len(few))
-    rough = [replace(tuning, misfit=0.03)] * len(few)
-    descent = descend_from_afar(few, optics, star_list, rough, coarse_steps=1)
-    known, wanted = ([each.wavelength for each in some] for some in (few, bands))
-    scales = np.interp(wanted, known, [each.scale for each in descent.tunings])
-    nearest = np.abs(np.subtract.outer(wanted, known)).argmin(axis=1)
-    tunings = [replace(descent.tunings[n], scale=s) for n, s in zip(nearest, scales, strict=True)]
-    return with_orders(descent.optics, len(bands)), star_list, tunings
+    state = descend([band], select(band, state), most_steps=3, coarse=True).state
+    optics = state.optics
+    grid = Grid.suiting(optics.fwhm(band.wavelength), optics.shape, optics.grid.spaxel)
+    return replace(state, optics=replace(optics, grid=grid))
 
 
-def _learn_psf(
-    band: Band,
-    optics: Optics,
-    star_list: StarList,
-    tuning: Tuning,
-    reviser: Reviser,
-    choice: PsfChoice,
-) -> tuple[Optics, StarList, Tuning]:
+def _choose_psf_and_stars(bands: Sequence[Band], state: FitState) -> FitState:
     """Alternate between the PSF and the stars, since each hides the other's faults."""
-    star_list = _select(band, optics, star_list)
-    fitted = descend([band], optics, star_list, [replace(tuning, coarse=True)], most_steps=3)
-    optics, tuning = fitted.optics, replace(fitted.tunings[0], coarse=False)
-    optics = replace(optics, grid=Grid.suiting(optics.fwhm(band.wavelength), optics.shape))
+    band = bands[reference(bands)]
     for again in range(_MOST_CHOICES):
-        model = BandModel(band, optics, star_list, tuning)
-        star_list = _select(band, optics, model.measured())
-        fitted = choose_psf(band, optics, star_list, replace(model.tuning, scale=1.0), choice)
-        if again and np.array_equal(fitted.optics.free, optics.free):
-            return fitted.optics, star_list, replace(fitted.tunings[0], scale=1.0)
+        before, state = state.optics, _measured(band, state)
+        complete = bool(again or not (state.stars.few or state.stars.found.all()))
+        state = _measured(band, choose_psf(band, state, complete))
+        if again and np.array_equal(state.optics.free, before.free):
+            break
         for rounds in range(_MOST_ROUNDS):
             if rounds:
-                star_list = _select(band, optics, star_list)
-                fitted = descend([band], optics, star_list, [tuning])
-            optics, tuning = fitted.optics, replace(fitted.tunings[0], scale=1.0)
-            revision = reviser.run(band, optics, star_list, tuning, refit=True)
-            added = len(revision.star_list) - len(star_list)
-            star_list, optics, tuning = revision.star_list, revision.optics, revision.tuning
-            if not revision.changed or (rounds and added < _FEW_ADDED * len(star_list)):
+                state = descend([band], select(band, state)).state.on_reference()
+            count = len(state.stars)
+            state, changed = revise_stars(band, state, refit=True)
+            if not changed or (rounds and len(state.stars) < (1 + _FEW_ADDED) * count):
                 break
         # The form was chosen with the right stars only if the first revision changed nothing.
-        if not rounds:
+        if complete and not rounds:
             break
-    return optics, _select(band, optics, star_list), tuning
+    return select(band, state)
 
 
-def _widen(
-    band: Band, optics: Optics, star_list: StarList, tuning: Tuning, reviser: Reviser
-) -> tuple[Optics, StarList]:
-    """Take the optics that a window gave to the whole field and all its stars."""
-    tuning, single = replace(tuning, scale=1.0), at_one_wavelength(optics, band.wavelength)
-    star_list = _select(band, optics, first_fluxes(band, optics, star_list))
-    with meanwhile(partial(varies_over_field, band, single, star_list, tuning)) as answer:
-        measured = reviser.run(band, optics, star_list, tuning).star_list
-        varies = answer()
-    if len(measured) > (1 + _FEW_ADDED) * len(star_list):  # the missing stars may have hidden it
-        star_list = _select(band, optics, measured)
-        varies = varies_over_field(band, single, star_list, tuning)
-    if varies:
-        fitted = descend([band], single.freeing(par.FIELD), star_list, [tuning])
-        coefficients = optics.coefficients.copy()
-        coefficients[0] += fitted.optics.coefficients[0] - single.coefficients[0]
-        optics = replace(optics, coefficients=coefficients, free=fitted.optics.free)
-        measured = reviser.run(band, optics, star_list, fitted.tunings[0]).star_list
-    return optics, _select(band, optics, measured)
+def _measured(band: Band, state: FitState) -> FitState:
+    model = fit_band(band, state)
+    return select(band, replace(state, stars=model.measured(), bands=(model.state,)).on_reference())
 
 
-def _window(bands: list[Band], optics: Optics, star_list: StarList) -> tuple[slice, slice] | None:
-    """The square with the most to say about the PSF, or None if the field is hardly larger."""
-    shape, free = (
-        optics.shape,
-        star_list[visible(Response(bands[reference(bands)], optics), star_list)],
-    )
-    if not len(free):
-        return None
-    side = _WINDOW_FWHM * optics.fwhm(optics.span[0])
-    count = len(free) * (_STARS_A_PEAK if free.found.all() else 1)
-    side = round(max(side, np.sqrt(np.prod(shape) * _WINDOW_STARS / count)))
-    height, width = (min(side, size) for size in shape)
-    if height * width > 0.4 * np.prod(shape):
-        return None
-    edges = [np.arange(size + 1) - 0.5 for size in shape]
-    worth = np.histogram2d(free.xy[:, 1], free.xy[:, 0], edges, weights=free.flux**0.25)[0]
-    worth = ndimage.uniform_filter(worth, (height, width), mode="constant")
-    y, x = np.unravel_index(np.argmax(worth), shape)
-    top = int(np.clip(y - height // 2, 0, shape[0] - height))
-    left = int(np.clip(x - width // 2, 0, shape[1] - width))
-    window = slice(top, top + height), slice(left, left + width)
-    return window if all(band.live[window].mean() > 0.2 for band in bands) else None
+def _follow_wavelength(bands: Sequence[Band], state: FitState) -> FitState:
+    """From one band to a few, which give a start for all."""
+    few, rough = [bands[index] for index in a_few(bands)], replace(state.bands[0], misfit=0.03)
+    state = descend_from_afar(few, replace(state, bands=(rough,) * len(few)), coarse_steps=1).state
+    known, wanted = ([each.wavelength for each in some] for some in (few, bands))
+    scales = np.interp(wanted, known, [each.scale for each in state.bands])
+    nearest = np.abs(np.subtract.outer(wanted, known)).argmin(axis=1)
+    states = (replace(state.bands[n], scale=s) for n, s in zip(nearest, scales, strict=True))
+    return replace(state, bands=tuple(states))
 
 
-def _learn_in_window(
-    bands: list[Band],
-    optics: Optics,
-    star_list: StarList,
-    tuning: Tuning,
-    reviser: Reviser,
-    choice: PsfChoice,
-    window: tuple[slice, slice],
-) -> tuple[Optics, list[Tuning]]:
-    """The many steps from a first guess cost the same whatever the size of the field."""
-    cuts = [band.cut(window) for band in bands]
-    band, corner = cuts[reference(bands)], np.array([window[1].start, window[0].start])
-    shape, fwhm = band.image.shape, optics.fwhm(band.wavelength)
-    local = replace(star_list, xy=star_list.xy - corner, catalog_xy=star_list.catalog_xy - corner)
-    margin = 4 * optics.grid.core
-    local = local[np.all((local.xy > -margin) & (local.xy < np.add(shape[::-1], margin)), axis=1)]
-    small = replace(optics, shape=shape, grid=Grid.suiting(fwhm, shape))
-    small, _, tunings = _learn(cuts, small, local, tuning, reviser, choice)
-    small = small.keeping(np.setdiff1d(small.free, par.FIELD))
-
-    points = np.array([[0.0, 0], [1, 0], [0, 1]])
-    before = par.field_terms(points - corner, shape)[:, :3]
-    to_field = np.linalg.solve(par.field_terms(points, optics.shape)[:, :3], before)
-    coefficients = small.coefficients.copy()
-    shifts = coefficients[:, par.ASTROMETRY].reshape(-1, 3) @ to_field.T
-    coefficients[:, par.ASTROMETRY] = shifts.reshape(len(coefficients), -1)
-    grid = replace(small.grid, reach=max(small.grid.reach, optics.grid.reach))
-    whole = replace(small, coefficients=coefficients, shape=optics.shape, grid=grid)
-    return whole, [replace(each, level=0) for each in tunings]
+def _fit_whole_field(bands: Sequence[Band], state: FitState) -> FitState:
+    """Take the optics that a window gave to all the stars, and let them vary if they must."""
+    band = bands[middle := reference(bands)]
+    single = replace(state, stars=first_fluxes(band, state.optics, state.stars))
+    single = select(band, revise_stars(band, select(band, single.on_reference(middle)))[0])
+    while optics := admit_spatial_terms(band, single):
+        single = descend([band], replace(single, optics=optics)).state.on_reference()
+        single = select(band, revise_stars(band, single)[0])
+    return replace(single, bands=state.bands)
 
 
-def _stack(bands: list[Band], descent: Descent, middle: int) -> Band:
+def _revise_on_all_bands(bands: Sequence[Band], descent: Descent, large: bool) -> Descent:
+    middle = reference(bands)
+    for _ in range(_MOST_ROUNDS):
+        state, stars = descent.state, descent.state.stars
+        revised, changed = revise_stars(_stack(bands, descent, middle), state.on_reference(middle))
+        if not changed:
+            if np.array_equal(revised.stars.row, stars.row):
+                stars = replace(stars, blend_error=revised.stars.blend_error)
+            return replace(descent, state=replace(state, stars=stars))
+        descent = descend(bands, select(bands[middle], replace(state, stars=revised.stars)))
+        if large and len(revised.stars) - len(stars) < _FEW_ADDED * stars.solved.sum():
+            break
+    return descent
+
+
+def _stack(bands: Sequence[Band], descent: Descent, middle: int) -> Band:
     """The reference band's model plus the residuals of all bands.
 
     It is as deep as the whole cube, yet one PSF and one set of positions describe it.
     """
     band = bands[middle]
-    scales = np.array([fit.tuning.scale for fit in descent.fits])
+    scales = np.array([fit.state.scale for fit in descent.fits])
     scales /= scales[middle]
     total, weight = np.zeros((2, *band.image.shape))
     for each, fit, scale in zip(bands, descent.fits, scales, strict=True):
@@ -236,29 +133,9 @@ def _stack(bands: list[Band], descent: Descent, middle: int) -> Band:
         weight += scale**2 / each.variance
     weight[~band.live] = np.nan
     model = band.image - descent.fits[middle].residual
-    return Band(
-        wavelength=band.wavelength,
+    return replace(
+        band,
         image=np.where(band.live, model + total / weight, 0),
         variance=np.where(band.live, 1 / weight, np.inf),
         depth=band.depth * float(np.nanmedian(weight * band.variance)),
     )
-
-
-def continuum(
-    bands: list[Band], descent: Descent, star_list: StarList
-) -> tuple[Array, Array, Array, Array]:
-    """The `flux`, `boxes`, `baseline` and `templates` of a `Scene`."""
-    optics, xy = descent.optics, star_list.xy[star_list.solved]
-    flux = np.array([fit.flux for fit in descent.fits])
-    noise = np.array([[band.plane_noise] for band in bands])
-    boxes = optics.boxes(xy, np.max(flux / noise, axis=0))
-
-    def far_wings(index: int) -> Array:
-        wavelength = bands[index].wavelength
-        psf, seen = optics.psf(wavelength), optics.positions(xy, wavelength)
-        return psf.beyond(seen, flux[index], boxes).astype(np.float32)
-
-    wings = thread_map(far_wings, range(len(bands)))
-    pairs = list(zip(descent.fits, wings, strict=True))
-    baseline = np.array([fit.smooth + fit.unresolved + fit.merged + wing for fit, wing in pairs])
-    return flux, boxes, baseline, np.array([[fit.unresolved, wing] for fit, wing in pairs])

@@ -1,5 +1,6 @@
 """A few deep images across the wavelength range, each the mean of neighbouring planes."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,9 @@ from skysieve.stars.noise.variance import Reader, Workspace
 from skysieve.stars.noise.weights import reject_spikes, sharpness, unbiased_weights
 from skysieve.stars.solver.lanes import LANES, fill
 
-BANDS = 10
+_FEWEST_BANDS, _MOST_BANDS = 3, 10
+_WIDEST = 0.06
+"""In ln(wavelength): a step between bands over which the PSF changes smoothly."""
 _ENOUGH_PLANES = 96
 """A band this deep has a tenth of one plane's noise; more would only cost time."""
 _LEAST_COVER = 0.7
@@ -23,9 +26,13 @@ _CAUTIOUS_FWHM, _CAUTIOUS_TOLERANCE = 2.5, 0.04
 
 
 def read_bands(reader: Reader) -> list[Band]:
-    """Up to `BANDS` bands. A stretch of blank planes gives none."""
+    """A stretch of blank planes gives none."""
     planes, room = reader.cube.shape[0], Workspace(reader.cube.shape[1:])
-    sections = np.array_split(np.arange(planes), min(BANDS, planes))
+    span = np.log(reader.cube.wavelength[-1] / reader.cube.wavelength[0])
+    count = np.clip(
+        np.ceil(max(planes / _ENOUGH_PLANES, span / _WIDEST)), _FEWEST_BANDS, _MOST_BANDS
+    )
+    sections = np.array_split(np.arange(planes), min(int(count), planes))
     bands = [band for band in thread_map(partial(_read, reader, room), sections) if band]
     if not bands:
         cause = "it has no usable voxels in the chosen region and wavelengths"
@@ -33,7 +40,12 @@ def read_bands(reader: Reader) -> list[Band]:
     return bands
 
 
-def reference(bands: list[Band]) -> int:
+def a_few(bands: Sequence[Band]) -> list[int]:
+    """Enough of them to show the PSF's change with wavelength."""
+    return sorted({round(at) for at in np.linspace(0, len(bands) - 1, 4)})
+
+
+def reference(bands: Sequence[Band]) -> int:
     """The band nearest the middle, among those that are about as deep and as whole as any."""
     worth = np.array([band.depth * band.live.sum() for band in bands])
     distance = np.abs(np.arange(len(bands)) - len(bands) / 2 + 0.25)
@@ -78,6 +90,7 @@ def _read(reader: Reader, room: Workspace, section: Array) -> Band | None:
         wavelength=float(np.average(reader.cube.wavelength[planes], weights=shares)),
         image=np.where(good, total / cover, 0),
         variance=np.where(good, spread / cover**2, np.inf),
+        planes=np.sort(planes),
         depth=float(sum(shares) / np.median(shares)),
     )
 

@@ -1,137 +1,158 @@
-"""Choosing the PSF model on the reference band: the simplest that the data do not reject."""
+"""Choosing the PSF model. One test admits any profile or group of terms: marginal likelihood."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from skysieve.core.arrays import Array
-from skysieve.stars.fit.band_model import BandModel, Tuning
-from skysieve.stars.fit.descent import Descent, descend, descend_from_afar, propose, scale_error
+from skysieve.stars.fit.band_model import fit_band
+from skysieve.stars.fit.bands import reference
+from skysieve.stars.fit.descent import Descent, descend, descend_from_afar
 from skysieve.stars.fit.linearise import BandFit, linearise
+from skysieve.stars.fit.posterior import Posterior
+from skysieve.stars.fit.state import FitState
 from skysieve.stars.model.band import Band
-from skysieve.stars.model.star_list import Role, StarList
 from skysieve.stars.psf import parameters as par
+from skysieve.stars.psf.models import PROFILES
 from skysieve.stars.psf.optics import Optics
-from skysieve.stars.settings import PsfChoice
+from skysieve.stars.psf.profile import Profile
+from skysieve.stars.solver.problem import EVIDENCE
 
-PLAIN = np.r_[par.MOFFAT, par.ASTROMETRY]
-
-_GAIN_EACH, _GAIN_AT_LEAST = 3.0, 50.0
-"""The fall in chi-square that admits a group of parameters: well above the 1 each that noise
-gives, or the 2 of noise that is correlated."""
-_FEWEST_FOR_FIELD, _FIELD_CAUTION = 15, 1.5
-"""Terms in position can describe single stars' faults, so they need many stars and more gain."""
-_HALO_GAIN = 14.0
-"""Less is asked of a halo, since without it every flux is wrong."""
+_PRIOR_SCALES = (1.0, 0.3, 0.1, 0.03)
+"""How large a group's terms are is not known beforehand, so the likeliest of these is taken."""
+_CLEAR_MISFIT = 0.02
+"""It lowers the weights of a few stars so far that the test could pass no correction."""
 _LOOSE_WINGS = 0.003
 """An error of the flux scale. With less, one band is enough to show any halo that matters."""
 _SUSPECT_FREEDOM = 8
-_ROUND = np.r_[par.HALO_SHARE, par.EMPIRICAL[: par.RINGS]]
 
 
-def choose_psf(
-    band: Band, optics: Optics, star_list: StarList, tuning: Tuning, choice: PsfChoice
-) -> Descent:
-    """Fit a Moffat, then try variation over the field, a halo, and the empirical correction.
-
-    `optics` has one order.
-    """
-    best = descend([band], optics.keeping(PLAIN), star_list, [tuning])
-    extras = np.r_[par.FIELD, par.HALO_SHARE, par.EMPIRICAL]
-    trial = _Trial.of(band, best.optics, star_list, best.tunings[0], extras)
-    if _has_many(star_list) and trial.favours(par.FIELD):
-        best = descend([band], best.optics.freeing(par.FIELD), star_list, best.tunings)
-        trial = _Trial.of(band, best.optics, star_list, best.tunings[0], extras)
-    if choice == "moffat":
-        return best
+def choose_psf(band: Band, state: FitState, complete: bool) -> FitState:
+    """Fit the profile; then try pointings, variation over the field, other profiles and the
+    empirical correction. Until the star list is `complete`, only pointings and profiles are tried:
+    the rest could take in the missing stars."""
+    optics = state.optics.without(np.r_[par.FIELD, par.EMPIRICAL])
+    best = descend([band], replace(state, optics=optics))
+    while varying := admit_spatial_terms(band, best.state, complete):
+        best = descend([band], replace(best.state, optics=varying))
+    wide, (simpler, richer) = (
+        _widened(band, best.state, par.EMPIRICAL),
+        _other_profiles(band, state),
+    )
     # A background that bends may be hiding a halo from the test.
-    if choice == "halo" or trial.favours(_ROUND) or trial.fit.freedom > _SUSPECT_FREEDOM:
-        halo = _fit_halo([band], best, star_list)
-        if choice == "halo" or _is_likelier(halo, best):
-            best = halo
-            trial = _Trial.of(band, best.optics, star_list, best.tunings[0], par.EMPIRICAL)
-    if choice == "empirical" or (choice == "auto" and trial.favours(par.EMPIRICAL)):
-        best = descend([band], best.optics.freeing(par.EMPIRICAL), star_list, best.tunings)
-    return best
+    if wide.fits[0].freedom < _SUSPECT_FREEDOM and not _admitting(
+        wide, best.state.optics, par.ROUND
+    ):
+        richer = [each for each in richer if each.preference > best.state.optics.profile.preference]
+    before, after = ([_refitted([band], best.state, p) for p in each] for each in (simpler, richer))
+    rivals = [*before, best, *after]
+    if (likeliest := rivals[np.argmin(_costs(rivals))]) is not best:
+        best, wide = likeliest, _widened(band, likeliest.state, par.EMPIRICAL)
+    optics = _corrected(wide, best.state) if complete else best.state.optics
+    if optics is best.state.optics:
+        return best.state
+    return descend([band], replace(best.state, optics=optics)).state
 
 
-def reconsider_halo(
-    bands: list[Band], best: Descent, star_list: StarList, choice: PsfChoice
-) -> tuple[Descent, float]:
+def _corrected(wide: Posterior, state: FitState) -> Optics:
+    optics, choice = state.optics, state.choices.psf
+    misfitted = state.stars.few and wide.fits[0].state.misfit > _CLEAR_MISFIT
+    if choice == "empirical" or (choice == "auto" and misfitted):
+        return optics.freeing(par.EMPIRICAL)
+    for group in (par.ROUND, par.ANGULAR) if choice == "auto" else ():
+        optics = _admitting(wide, optics, group) or optics
+    return optics
+
+
+def admit_spatial_terms(band: Band, state: FitState, complete: bool = True) -> Optics | None:
+    """The optics with those terms of position free that the band calls for, if there are any."""
+    for group in _spatial_groups(state, complete):
+        if optics := _admitting(_widened(band, state, group), state.optics, group):
+            return optics
+    return None
+
+
+def reconsider_profile(bands: Sequence[Band], best: Descent) -> tuple[Descent, Array]:
     """Where few stars leave the wings loose, all the bands may show a halo that one did not.
 
-    Also returns the fraction by which a halo that they neither show nor exclude would move fluxes.
+    Also returns the error [band] of the flux scale that is due to the other profiles' odds.
     """
-    if choice == "moffat" or best.optics.fits(par.HALO) or scale_error(best) < _LOOSE_WINGS:
-        return best, 0.0
-    halo = _fit_halo(bands, best, star_list)
-    if _is_likelier(halo, best):
-        return halo, 0.0
-    plain, other = (np.array([fit.flux for fit in each.fits]) for each in (best, halo))
-    return best, abs(float(np.sum(plain * other) / np.sum(plain**2)) - 1)
+    if np.median(best.posterior.scale_errors()) < _LOOSE_WINGS:
+        return best, np.zeros(len(bands))
+    richer = _other_profiles(bands[reference(bands)], best.state)[1]
+    rivals = [best, *(_refitted(bands, best.state, profile) for profile in richer)]
+    costs = _costs(rivals)
+    first, best = best.state.optics.profile, rivals[np.argmin(costs)]
+    costs[0] += first.preference  # favouring the simple model is no reason for smaller errors
+    chances = np.exp((costs.min() - costs) / 2)
+    own, variance = np.array([fit.flux for fit in best.fits]), np.zeros(len(bands))
+    for rival, chance in zip(rivals, chances / chances.sum(), strict=True):
+        if rival is not best:
+            other = np.array([fit.flux for fit in rival.fits])
+            shift = np.sum(own * other, axis=1) / np.sum(own**2, axis=1) - 1
+            variance += chance * (shift**2 + rival.posterior.scale_errors() ** 2)
+    return best, np.sqrt(variance)
 
 
-def _fit_halo(bands: list[Band], plain: Descent, star_list: StarList) -> Descent:
-    return descend_from_afar(
-        bands, _with_halo(plain.optics), star_list, plain.tunings, coarse_steps=5
-    )
+def _spatial_groups(state: FitState, complete: bool) -> Iterator[Array]:
+    optics = state.optics
+    if optics.regions is not None and not optics.fits(par.REGIONS):
+        yield par.REGIONS[1 : optics.regions.max() + 1].ravel()
+    if complete and not state.stars.few and not optics.fits(par.FIELD):
+        yield par.FIELD
 
 
-def _is_likelier(halo: Descent, plain: Descent) -> bool:
-    gain = sum(
-        np.sum(new.weights * (old.residual**2 - new.residual**2)) + old.complexity - new.complexity
-        for old, new in zip(plain.fits, halo.fits, strict=True)
-    )
-    return bool(gain > _HALO_GAIN * np.median([tuning.floor for tuning in halo.tunings]) ** 2)
+def _widened(band: Band, state: FitState, group: Array) -> Posterior:
+    """The fit linearised in more parameters than are free."""
+    wider = replace(state, optics=state.optics.freeing(group))
+    return Posterior.of(wider.optics, [linearise(fit_band(band, wider))])
 
 
-def varies_over_field(band: Band, optics: Optics, star_list: StarList, tuning: Tuning) -> bool:
-    plain = replace(optics, free=PLAIN)
-    return _has_many(star_list) and _Trial.of(band, plain, star_list, tuning, par.FIELD).favours(
-        par.FIELD
-    )
+def _admitting(wide: Posterior, optics: Optics, group: Array) -> Optics | None:
+    """`optics` with `group` free, if that is clearly likelier than without."""
+    weights = [fit.weights for fit in wide.fits]
+    trials = [optics, *(optics.freeing(group, scale) for scale in _PRIOR_SCALES)]
+    costs = np.array([wide.restricted(each).evidence_cost(weights) for each in trials])
+    costs[0] -= EVIDENCE
+    return trials[best] if (best := int(np.argmin(costs))) else None
 
 
-def _has_many(star_list: StarList) -> bool:
-    return bool(np.count_nonzero(star_list.role == Role.FREE) >= _FEWEST_FOR_FIELD)
+def _other_profiles(band: Band, state: FitState) -> tuple[list[Profile], list[Profile]]:
+    """The simpler ones and the richer ones that can apply, unless the user has chosen."""
+    optics, profiles = state.optics, list(PROFILES.values())
+    names, fwhm = [each.name for each in profiles], optics.pixel * optics.fwhm(band.wavelength)
+    if state.choices.psf not in ("auto", "empirical") or optics.profile.name not in names:
+        return [], []
+    place = names.index(optics.profile.name)
+    return profiles[max(place - 1, 0) : place], [
+        p for p in profiles[place + 1 :] if fwhm < p.widest
+    ]
 
 
-@dataclass(frozen=True)
-class _Trial:
-    """A fit linearised in more parameters than are free, for score tests."""
-
-    free: Array
-    wider: Optics
-    fit: BandFit
-
-    @classmethod
-    def of(
-        cls, band: Band, optics: Optics, star_list: StarList, tuning: Tuning, extra: Array
-    ) -> _Trial:
-        wider = optics.freeing(extra)
-        return cls(optics.free, wider, linearise(BandModel(band, wider, star_list, tuning)))
-
-    def favours(self, group: Array) -> bool:
-        """Whether freeing `group` would gain enough over refitting what is already free."""
-        caution = _FIELD_CAUTION if group is par.FIELD else 1
-        gain = self._gain(np.r_[self.free, group]) - self._gain(self.free)
-        return gain > caution * _threshold(len(group), self.fit)
-
-    def _gain(self, indices: Array) -> float:
-        fit, kept = self.fit, np.isin(self.wider.free, indices)
-        part = replace(fit, curvature=fit.curvature[np.ix_(kept, kept)], score=fit.score[kept])
-        return propose(replace(self.wider, free=self.wider.free[kept]), [part])[1]
+def _refitted(bands: Sequence[Band], state: FitState, profile: Profile) -> Descent:
+    """With another profile, and the same further terms. It is first learnt on one band."""
+    optics, band = state.optics, bands[middle := reference(bands)]
+    start = optics.with_profile(profile, optics.fwhm(band.wavelength), band.wavelength)
+    fitted = descend_from_afar([band], replace(state.on_reference(middle), optics=start), 5)
+    if (terms := np.intersect1d(optics.free, par.EMPIRICAL)).size:
+        scales = optics.spread[0, terms] / start.spread[0, terms]
+        corrected = replace(fitted.state, optics=fitted.state.optics.freeing(terms, scales))
+        fitted = descend([band], corrected)
+    if len(bands) == 1:
+        return fitted
+    growth = fitted.state.bands[0].scale / state.bands[middle].scale
+    measured = tuple(replace(each, scale=growth * each.scale) for each in state.bands)
+    return descend(bands, replace(fitted.state, bands=measured))
 
 
-def _threshold(parameters: int, fit: BandFit) -> float:
-    """A raised floor means light that the model lacks, which any new parameter can chase."""
-    return (_GAIN_AT_LEAST + _GAIN_EACH * parameters) * fit.tuning.floor**2
+def _cost_with_variances(fits: Sequence[BandFit]) -> float:
+    return sum(fit.cost(fit.weights) - np.log(fit.weights[fit.weights > 0]).sum() for fit in fits)
 
 
-def _with_halo(optics: Optics) -> Optics:
-    """A start in which a halo takes over the Moffat's wings, the more the heavier they are."""
-    coefficients = optics.coefficients.copy()
-    wing = coefficients[0, par.WING]
-    coefficients[0, par.HALO_SHARE] = np.clip(wing - 0.2, 0.1, 0.6)
-    coefficients[0, par.WING] = min(wing, 0.3)
-    return replace(optics, coefficients=coefficients).freeing(par.HALO)
+def _costs(rivals: Sequence[Descent]) -> Array:
+    """Under the variances of the closest fit."""
+    closest = min(rivals, key=lambda each: _cost_with_variances(each.fits))
+    weights, redundancy = [fit.weights for fit in closest.fits], closest.posterior.redundancy
+    posteriors = [replace(each.posterior, redundancy=redundancy) for each in rivals]
+    return np.array([p.evidence_cost(weights) - p.optics.profile.preference for p in posteriors])

@@ -1,27 +1,31 @@
 """From a cube and its catalogue to the scene that every plane is solved in."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.core.journal import Journal
+from skysieve.core.threads import thread_map
 from skysieve.stars.alignment.detection import estimate_fwhm, find_peaks
 from skysieve.stars.alignment.search import apply_affine, match_catalog
-from skysieve.stars.fit.assembly import continuum, fit_optics_and_stars
-from skysieve.stars.fit.band_model import Tuning
+from skysieve.stars.fit.assembly import fit_optics_and_stars
 from skysieve.stars.fit.bands import read_bands, reference
-from skysieve.stars.fit.choice import PLAIN
-from skysieve.stars.fit.revision import Reviser
+from skysieve.stars.fit.contrast import refit_with_contrasts
+from skysieve.stars.fit.descent import Descent
+from skysieve.stars.fit.magnitudes import first_fluxes
+from skysieve.stars.fit.misfit import lasting_misfit
+from skysieve.stars.fit.reliability import final_stars
+from skysieve.stars.fit.state import BandState, Choices, FitState
 from skysieve.stars.inputs.catalog import Catalog, named_rows
 from skysieve.stars.inputs.cube import Cube
 from skysieve.stars.model.band import Band
 from skysieve.stars.model.scene import Scene
 from skysieve.stars.model.star_list import StarList
 from skysieve.stars.noise.variance import Reader
-from skysieve.stars.psf import parameters as par
+from skysieve.stars.psf.models import PROFILES, Moffat
 from skysieve.stars.psf.optics import Optics
-from skysieve.stars.psf.tables import Grid
 from skysieve.stars.settings import StarSettings
 
 _FIRST_DETECTION = 8.0
@@ -38,56 +42,90 @@ def fit_scene(
         bands = read_bands(reader)
         band = bands[reference(bands)]
     with journal.stage("align"):
-        optics = _first_optics(cube, band)
-        alignment, star_list = _first_stars(cube, band, catalog, optics.fwhm(band.wavelength))
-        star_list.forced[forced] = True
+        optics = _first_optics(cube, band, settings)
+        alignment, stars = _first_stars(cube, band, catalog, optics)
+        stars.forced[forced] = True
+        guided = first_fluxes(band, optics, stars)
+        if doubted := np.count_nonzero(np.isnan(guided.listed) & np.isfinite(stars.listed)):
+            journal.note(f"The cube contradicts {doubted:,} magnitudes, which were not used.")
+    choices = Choices(
+        psf=settings.psf,
+        spacing=settings.background_spacing and settings.background_spacing / cube.pixel_size,
+        find_missing=settings.find_missing or catalog is None,
+        refine_positions=settings.refine_positions,
+    )
     with journal.stage("fit PSF and stars"):
-        spacing = settings.background_spacing and settings.background_spacing / cube.pixel_size
-        reviser = Reviser(
-            find_missing=settings.find_missing or catalog is None,
-            refine_positions=settings.refine_positions,
-        )
-        descent, star_list, scale_error = fit_optics_and_stars(
-            bands, optics, star_list, Tuning(spacing=spacing), reviser, settings.psf
-        )
-        flux, boxes, baseline, templates = continuum(bands, descent, star_list)
+        state = FitState(optics, guided, (BandState(),), choices)
+        descent, from_profiles = fit_optics_and_stars(bands, state)
+        descent = refit_with_contrasts(reader, bands, descent)
+        scale_errors = np.hypot(descent.posterior.scale_errors()[: len(bands)], from_profiles)
+        scene = _scene(bands, descent, alignment, scale_errors)
     if not descent.converged:
         journal.distrust("The fit of the PSF and the astrometry did not converge.")
-    return Scene(
-        optics=descent.optics,
-        star_list=star_list,
-        reference=band,
-        alignment=alignment,
-        wavelengths=np.array([each.wavelength for each in bands]),
-        flux=flux,
-        scales=np.array([tuning.scale for tuning in descent.tunings]),
-        boxes=boxes,
-        baseline=baseline,
-        templates=templates,
-        misfit=float(np.median([tuning.misfit for tuning in descent.tunings])),
-        scale_error=scale_error,
-        spacing=spacing,
+    return scene
+
+
+def _first_optics(cube: Cube, band: Band, settings: StarSettings) -> Optics:
+    fwhm = estimate_fwhm(band.masked, band.variance, np.array(cube.pixel_scale) / cube.pixel_size)
+    profile = PROFILES.get(settings.psf, PROFILES["moffat"])
+    if isinstance(profile, Moffat) and (hint := cube.psf_hint):
+        # A header's width is often that of the guide probe, so only its wings are believed.
+        profile = Moffat(float(np.interp(band.wavelength, cube.wavelength, hint.beta)))
+    span = float(cube.wavelength[0]), float(cube.wavelength[-1])
+    return Optics.first_guess(
+        profile, fwhm, band.wavelength, span, band.image.shape, cube.pixel_scale
     )
 
 
-def _first_optics(cube: Cube, band: Band) -> Optics:
-    start = par.start(estimate_fwhm(band.masked, band.variance))
-    if hint := cube.psf_hint:
-        # A header's width is often that of the guide probe, so only its wings are believed.
-        start[par.WING] = 1 / np.interp(band.wavelength, cube.wavelength, hint.beta)
-    start = np.clip(start, par.LOWER, par.UPPER)
-    grid = Grid.suiting(np.exp(start[par.WIDTH]), band.image.shape)
-    span = float(cube.wavelength[0]), float(cube.wavelength[-1])
-    return Optics(start[None], span, grid, band.image.shape, PLAIN)
-
-
 def _first_stars(
-    cube: Cube, band: Band, catalog: Catalog | None, fwhm: float
+    cube: Cube, band: Band, catalog: Catalog | None, optics: Optics
 ) -> tuple[Array, StarList]:
     if catalog is None:
-        peaks = find_peaks(band.masked, band.variance, max(fwhm, 1.5), _FIRST_DETECTION)
-        return np.eye(2, 3), StarList.of(np.c_[peaks.x, peaks.y], peaks.flux)
+        widths = optics.fwhm_spaxels(band.wavelength)
+        peaks = find_peaks(band.masked, band.variance, widths, _FIRST_DETECTION)
+        alignment = np.eye(2, 3) * optics.spaxel[:, None]
+        return alignment, StarList.of(np.c_[peaks.x, peaks.y] * optics.spaxel, peaks.flux)
+    fwhm = optics.fwhm(band.wavelength)
     alignment = match_catalog(band.masked, band.variance, catalog, cube.pixel_scale, fwhm)
+    alignment = alignment * optics.spaxel[:, None]
     xy = apply_affine(alignment, np.c_[catalog.x, catalog.y])
-    star_list = StarList.of(xy, np.zeros(len(xy)), np.arange(len(xy)))
-    return alignment, replace(star_list, listed=10 ** (-0.4 * catalog.mag))
+    stars = StarList.of(xy, np.zeros(len(xy)), np.arange(len(xy)))
+    return alignment, replace(stars, listed=10 ** (-0.4 * catalog.mag))
+
+
+def _scene(bands: Sequence[Band], descent: Descent, alignment: Array, scale_errors: Array) -> Scene:
+    optics, stars, fits = descent.state.optics, descent.state.stars, descent.fits
+    middle, xy = reference(bands), stars.xy[stars.solved]
+    flux = np.array([fit.flux for fit in fits])
+    misfit = float(np.median([fit.state.misfit for fit in fits]))
+    noise = np.array([[band.plane_noise] for band in bands])
+    boxes = optics.boxes(xy, np.max(flux / noise, axis=0))
+
+    def far_wings(index: int) -> Array:
+        wavelength = bands[index].wavelength
+        psf, seen = optics.psf(wavelength), optics.positions(xy, wavelength)
+        return psf.beyond(seen, flux[index], boxes).astype(np.float32)
+
+    misfits = np.array(
+        [
+            lasting_misfit(band, fit.residual, fit.state)
+            for band, fit in zip(bands, fits, strict=True)
+        ]
+    )
+    pairs = list(zip(fits, misfits + thread_map(far_wings, range(len(bands))), strict=True))
+    return Scene(
+        optics=optics,
+        star_list=final_stars(bands[middle], descent, middle, misfit),
+        reference=bands[middle],
+        alignment=alignment,
+        wavelengths=np.array([band.wavelength for band in bands]),
+        flux=flux,
+        scales=np.array([fit.state.scale for fit in fits]),
+        boxes=boxes,
+        baseline=np.array([fit.smooth + fit.unresolved + fit.merged + wing for fit, wing in pairs]),
+        templates=np.array([[fit.unresolved, wing] for fit, wing in pairs]),
+        misfit=misfit,
+        misfit_image=misfits.mean(axis=0),
+        scale_errors=np.expm1(scale_errors),
+        spacing=descent.state.choices.spacing,
+    )

@@ -7,12 +7,14 @@ from scipy import ndimage, sparse
 from scipy.spatial import KDTree
 
 from skysieve.core.arrays import Array, Flags
+from skysieve.core.errors import FitError
+from skysieve.stars.fit.state import FitState
 from skysieve.stars.model.band import Band
 from skysieve.stars.model.star_list import Role, StarList, hosts
 from skysieve.stars.psf.drawing import convolve
 from skysieve.stars.psf.optics import Optics
 from skysieve.stars.solver.inverse import inverse_factor, ranks
-from skysieve.stars.solver.stamps import Stamps, boxes_around
+from skysieve.stars.solver.stamps import Stamps
 
 VISIBLE = 3.0
 """Signal-to-noise a plane, were the star alone. Below it, an error of 30% in the catalogue's
@@ -27,7 +29,6 @@ _MOST_DENSITY, _MOST_PER_PIXEL, _CELL = 2.0, 0.3, 5
 """Unknowns for each square FWHM and each pixel, counted in cells `_CELL` FWHM wide."""
 LEAST_COVER = 0.2
 """The share of its light that a star must send to live pixels to count as in the field."""
-_BRIGHTEST = 50
 
 
 class Response:
@@ -35,13 +36,14 @@ class Response:
 
     def __init__(self, band: Band, optics: Optics) -> None:
         self.band, self.optics = band, optics
-        self._radius = min(optics.grid.reach, 4 * optics.grid.core)
+        self._radius = min(optics.grid.reach, 4 * max(optics.grid.core_spaxels))
         self._kernel = optics.psf(band.wavelength).central(self._radius)[::-1, ::-1].astype(float)
 
     def cover(self, xy: Array) -> Array:
         """The share of the light of each star's core that falls on live pixels."""
         offsets = np.arange(-self._radius, self._radius + 1)
-        near = np.hypot(offsets, offsets[:, None]) <= self.optics.grid.core
+        width, height = self.optics.spaxel
+        near = np.hypot(width * offsets, height * offsets[:, None]) <= self.optics.grid.core
         core = self._kernel * near
         return self._at(xy, self.band.live.astype(float), core / core.sum())
 
@@ -49,30 +51,22 @@ class Response:
         """One over the error of the flux in one plane."""
         return np.sqrt(np.maximum(self._at(xy, self.band.plane_weights, self._kernel**2), 0))
 
-    def flux(self, xy: Array) -> Array:
-        """A rough flux, which counts the neighbours' light too."""
+    def flux(self, xy: Array) -> tuple[Array, Array]:
+        """A rough flux, which counts the neighbours' light too, and the most that can be there."""
         live, light = self.band.live.astype(float), self.band.image - self.band.sky
-        norm = self._at(xy, live, self._kernel**2)
-        signal = self._at(xy, live * light, self._kernel)
-        return np.asarray(np.maximum(signal, 0) / np.maximum(norm, 1e-2 * np.sum(self._kernel**2)))
+        norm, whole = self._at(xy, live, self._kernel**2), np.sum(self._kernel**2)
+        signal = np.maximum(self._at(xy, live * light, self._kernel), 0)
+        noise = np.where(self.band.live, self.band.variance, 0)
+        error = np.sqrt(np.abs(self._at(xy, noise, self._kernel**2)))
+        darkest = self.band.sky - np.quantile(self.band.image[self.band.live], 0.005)
+        most = signal + darkest * self._at(xy, live, self._kernel) + 3 * error
+        most = np.where(norm > 1e-9 * whole, most / np.maximum(norm, 1e-30), np.inf)
+        return signal / np.maximum(norm, 1e-2 * whole), most
 
     def _at(self, xy: Array, image: Array, kernel: Array) -> Array:
         seen = self.optics.positions(xy, self.band.wavelength) + self._radius
         smoothed = convolve(image, kernel, -self._radius)
         return np.asarray(ndimage.map_coordinates(smoothed, seen.T[::-1], order=1))
-
-
-def first_fluxes(band: Band, optics: Optics, star_list: StarList) -> StarList:
-    """Fluxes to start from: the magnitudes, scaled to the image, or else the image itself."""
-    response = Response(band, optics)
-    rough = response.flux(star_list.xy)
-    known = np.flatnonzero(np.isfinite(star_list.listed) & (response.cover(star_list.xy) > 0.5))
-    known = known[np.argsort(-star_list.listed[known])[: min(_BRIGHTEST, 3 + len(known) // 4)]]
-    if not known.size:
-        return replace(star_list, listed=star_list.listed * np.nan, measured=rough, flux=rough)
-    predicted = star_list.listed * np.median(rough[known] / star_list.listed[known])
-    flux = np.where(np.isfinite(predicted), predicted, rough)
-    return replace(star_list, measured=flux, flux=flux)
 
 
 def visible(response: Response, star_list: StarList) -> Flags:
@@ -81,8 +75,9 @@ def visible(response: Response, star_list: StarList) -> Flags:
     )
 
 
-def select(band: Band, optics: Optics, star_list: StarList) -> StarList:
+def select(band: Band, state: FitState) -> FitState:
     """Give every star its `Role`."""
+    optics, star_list = state.optics, state.stars
     response, fwhm = Response(band, optics), optics.fwhm(band.wavelength)
     cover = response.cover(star_list.xy)
     forced = star_list.forced & (cover > 1e-2 * LEAST_COVER)
@@ -99,17 +94,17 @@ def select(band: Band, optics: Optics, star_list: StarList) -> StarList:
     snr[_has_brighter_twin(stars, fwhm)] = 0
     free = ((snr >= _RESOLVED) & (cover[candidates] >= LEAST_COVER)) | kept
     role = np.where(free, Role.FREE, Role.CONSTRAINED)
-    if free.any():
-        distance, host = hosts(stars.xy, stars.xy[free])
-        host_snr = snr * stars.flux[free][host]
-        spoilt = host_snr < _WORTH_SPLITTING * stars.flux
-        role[~free & spoilt & (distance < _PAIR_SEPARATION * fwhm)] = Role.MERGED
+    if not free.any():
+        raise FitError("No star can be measured in the cube. Check its region and wavelengths.")
+    distance, host = hosts(stars.xy, stars.xy[free])
+    spoilt = snr * stars.flux[free][host] < _WORTH_SPLITTING * stars.flux
+    role[~free & spoilt & (distance < _PAIR_SEPARATION * fwhm)] = Role.MERGED
     roles = np.full(len(star_list), Role.UNRESOLVED)
     roles[candidates] = role
     # A star without a magnitude that was never measured has only its neighbours' light to its name.
     unknown = np.isnan(star_list.listed) & np.isinf(star_list.error) & (roles >= Role.MERGED)
     flux, measured = (np.where(unknown, 0, each) for each in (star_list.flux, star_list.measured))
-    return replace(star_list, role=roles, flux=flux, measured=measured)
+    return replace(state, stars=replace(star_list, role=roles, flux=flux, measured=measured))
 
 
 def _has_brighter_twin(stars: StarList, fwhm: float) -> Flags:
@@ -134,7 +129,7 @@ def _has_room(stars: StarList, fwhm: float) -> Flags:
 
 def _snr_beside_brighter(band: Band, optics: Optics, stars: StarList) -> Array:
     xy = optics.positions(stars.xy, band.wavelength)
-    boxes = boxes_around(xy, 0.8 * optics.grid.core, optics.shape)
+    boxes = optics.boxes_around(xy, 0.8 * optics.grid.core)
     stamps = Stamps(boxes, optics.psf(band.wavelength).stamps(xy, boxes)[None])
     normal = stamps.normal(band.plane_weights)
     ridge = 1e-6 * normal.diagonal() + 1e-12 * band.plane_noise**-2

@@ -17,6 +17,8 @@ class Band:
     """[y, x], infinite at bad pixels."""
     depth: float
     """The variance of a typical plane over that of the band."""
+    planes: Array
+    """The cube's planes that it is the mean of."""
 
     @cached_property
     def live(self) -> Flags:

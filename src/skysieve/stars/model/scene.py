@@ -18,7 +18,7 @@ class Scene:
     star_list: StarList
     reference: Band
     alignment: Array
-    """[2, 3]: the coarse affine map from the catalogue's pixels to the star list's."""
+    """[2, 3]: the coarse affine map from the catalogue's pixels to the star list's, on the sky."""
     wavelengths: Array
     """[band]."""
     flux: Array
@@ -31,11 +31,13 @@ class Scene:
     """[band, y, x]: all the light that the stamps do not hold."""
     templates: Array
     """[band, 2, y, x]: the parts of `baseline` that follow the stars' spectral lines, namely the
-    unresolved light and the wings beyond the stamps."""
+    unresolved light and what the stamps lack: the wings beyond them, and the PSF's misfit."""
     misfit: float
     """The model's typical fractional error in the cores of bright stars."""
-    scale_error: float
-    """The relative error that all fluxes share, if the PSF's form is right."""
+    misfit_image: Array
+    """[y, x]: its mean over the bands."""
+    scale_errors: Array
+    """[band]: the relative error that all fluxes share."""
     spacing: float | None
     """The user's choice for the background's knots, in pixels."""
 

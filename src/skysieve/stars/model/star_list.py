@@ -11,6 +11,7 @@ from skysieve.core.arrays import Array, Flags
 CONSTRAINT = 0.5
 """How far, as a fraction, a constrained star's flux may stray from what is expected of it."""
 
+_ENOUGH_FOR_PSF = 15
 _DISAGREEMENT = 3.0
 """A measured flux replaces the catalogue's prediction when it differs by this many errors."""
 _LEAST_SHARE = 0.3
@@ -48,7 +49,7 @@ class StarList:
     flux: Array
     """The best estimate."""
     blend_error: Array
-    """The error in `flux` that comes from fitted positions, and so is common to all planes."""
+    """The error in `flux` from fitted positions and the PSF, which is common to all planes."""
     forced: Flags
     role: Array
 
@@ -88,6 +89,11 @@ class StarList:
     @property
     def found(self) -> Flags:
         return np.asarray(self.row < 0)
+
+    @property
+    def few(self) -> bool:
+        """Whether the PSF's terms could describe the faults of single stars."""
+        return int(np.count_nonzero(self.role == Role.FREE)) < _ENOUGH_FOR_PSF
 
     @property
     def predicted(self) -> Array:

@@ -29,6 +29,8 @@ _NOTICED = 0.2
 """Of one plane's noise."""
 _PLANES = 16
 """For each band's amplitude, and the most for the line."""
+_MOST_MISFIT = 0.01
+"""Where a few stars fit worse than this, the wings of their own lines would pass for gas."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,8 @@ def find_glow(source: Source, scene: Scene, room: Workspace) -> Glow | None:
     """None unless some line is so bright that its continuum could matter."""
     wavelength, band = source.reader.cube.wavelength, scene.reference
     if not (planes := np.flatnonzero(source.nebular)).size:
+        return None
+    if scene.star_list.few and scene.misfit > _MOST_MISFIT:
         return None
     line = max((planes[run] for run in runs(planes)), key=lambda line: source.structure[line].sum())
     middle = line[np.argmax(source.structure[line])]

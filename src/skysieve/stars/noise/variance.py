@@ -1,24 +1,27 @@
-"""The variance of each voxel, and how it depends on that voxel's own noise."""
+"""The variance of each voxel: the stated one if the data bear it out, or else a measured one."""
 
 import threading
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from skysieve.core.arrays import Array
 from skysieve.core.threads import thread_map
 from skysieve.stars.inputs.cube import Cube
+from skysieve.stars.noise.probes import LAG, LEAST_PIXELS, Probe, robust_variance
 from skysieve.stars.solver.lanes import blank, interleave
 
-MEDIAN_SQUARE = 0.4549
-"""The median of a squared unit normal deviate."""
-
-_PROBES, _PROBE_PLANES, _PROBE_PIXELS = 8, 9, 20_000
-_LEAST_PIXELS = 50
-_LAG = 2
-"""Resampling correlates the noise of adjacent planes and pixels, but hardly that of the next."""
+_PROBES, _PROBE_PLANES, _PROBE_PIXELS = 8, (9, 33), 20_000
+_PROBE_VOXELS = 50_000
+"""A small field takes more planes, for as many as this."""
 _LEAST_SCALE = 1e-4
 """Keeps the weights of a noiseless simulation finite."""
+_MOST_SCATTER, _MOST_EXCESS = 0.25, 2.0
+"""Stated variances that scatter by this fraction, or that overstate the noise of bright pixels by
+this factor against faint ones, cost a flux more than a few percent of its precision."""
+_QUIETEST = 0.25
+"""Of the usual variance of the planes around it. A quieter plane is an empty one."""
 
 
 class Workspace(threading.local):
@@ -38,87 +41,104 @@ class Reader:
     """A first estimate of the true variance over the stated one."""
     gain: Array
     """[plane]: the rise of the (scaled) variance with the counts."""
+    stated: bool
+    """Whether the cube's own variances are used."""
+    least: Array
+    """[plane]: a floor on the median variance, before `scale`."""
+    pattern: Array | float = 1.0
+    """[y, x]: where the variances are measured, each spaxel's sky variance over the usual one."""
 
     def load(self, start: int, stop: int, room: Workspace) -> None:
         """Fill `data` and `variance`, zero at bad voxels. It spoils `residual` and `weights`."""
-        planes, stated = self.cube.read(start, stop, (room.residual, room.weights))
-        if stated is None:
-            stated = _variance_from_scatter(planes, self.gain[start:stop])
+        planes, variance = self.cube.read(start, stop, (room.residual, room.weights))
+        if variance is None or not self.stated:
+            variance = _variance_from_scatter(planes, self.gain[start:stop], self.pattern)
+        shortfall = self.least[start:stop] / _typical(planes, variance)
+        for plane in np.flatnonzero(shortfall > 1):
+            variance[plane] *= shortfall[plane]
         interleave(planes, planes, 1.0, room.data)
-        interleave(stated, planes, self.scale, room.variance)
+        interleave(variance, planes, self.scale, room.variance)
 
 
 def measure_noise(cube: Cube) -> Reader:
-    """Compare a few planes with their neighbours in wavelength, in which the stars cancel."""
-    planes = cube.shape[0]
-    starts = np.linspace(0, planes - _PROBE_PLANES, 2 * _PROBES + 1)[1::2].astype(int)
+    """Compare a few planes with their neighbours in wavelength."""
+    planes, probes = cube.shape[0], _read_probes(cube, _PROBE_PIXELS)
+    if not probes:
+        none = np.zeros(planes, np.float32)
+        return Reader(cube, _spatial_scale(cube), none, cube.has_variance, none)
+
+    def by_plane(values: list[float]) -> Array:
+        return np.interp(np.arange(planes), list(probes), values).astype(np.float32)
+
+    found = list(probes.values())
+    if cube.has_variance and _borne_out(found):
+        scale = max(float(np.median([each.scale(each.faint) for each in found])), _LEAST_SCALE)
+        gain = scale * by_plane(thread_map(Probe.stated_gain, found))
+        usual = by_plane(
+            [float(np.median(each.stated[:, ::7])) for each in found if each.stated is not None]
+        )
+        return Reader(cube, scale, gain, True, _QUIETEST * usual)
+    gain = by_plane([each.measured_gain() for each in found])
+    usual = by_plane([float(np.median(each.sky)) for each in found])
+    return Reader(cube, 1.0, gain, False, _QUIETEST * usual, _sky_pattern(cube, gain))
+
+
+def _read_probes(cube: Cube, most_pixels: int) -> dict[int, Probe]:
+    """By their middle planes."""
+    planes, ny, nx = cube.shape
+    count = int(np.clip(min(_PROBE_VOXELS // (ny * nx), planes // _PROBES), *_PROBE_PLANES))
+    starts = np.linspace(0, planes - count, 2 * _PROBES + 1)[1::2].astype(int)
     starts = np.unique(starts.clip(0))
-    probes = thread_map(lambda start: _probe(*cube.read(start, start + _PROBE_PLANES)), starts)
-    middles = starts + _PROBE_PLANES // 2
-    usable = {middle: found for middle, found in zip(middles, probes, strict=True) if found}
-    if not usable:
-        return Reader(cube, _spatial_scale(cube), np.zeros(planes, np.float32))
-    scales, gains = np.array(list(usable.values())).T
-    scale = max(float(np.median(scales)), _LEAST_SCALE)
-    gain = scale * np.interp(np.arange(planes), list(usable), gains)
-    return Reader(cube, scale, gain.astype(np.float32))
+    probes = thread_map(lambda at: Probe.of(*cube.read(at, at + count), most_pixels), starts)
+    middles = np.minimum(starts + count // 2, planes - 1).tolist()
+    return {middle: probe for middle, probe in zip(middles, probes, strict=True) if probe}
 
 
-def robust_variance(values: Array) -> float:
-    """The variance about zero of the Gaussian core of `values`."""
-    return float(np.median(values**2) / MEDIAN_SQUARE) if values.size else 0.0
+def _borne_out(probes: list[Probe]) -> bool:
+    """The stars' own lines add to the scatter of bright pixels, so only too little of it counts."""
+    some = probes[:: 1 + probes[0].counts.size * len(probes) // (8 * _PROBE_VOXELS)]
+    excess = [p.scale(p.faint) > _MOST_EXCESS * p.scale(p.bright) > 0 for p in some]
+    scatter = np.median([each.stated_scatter() for each in some])
+    return bool(scatter < _MOST_SCATTER and np.mean(excess) <= 0.5)
 
 
-def extra_variance(residual: Array, variance: Array | float, shape: Array) -> float:
-    """The c >= 0 for which `variance + c * shape` is the robust variance of `residual`."""
-    return max(0.0, float(np.median((residual**2 / MEDIAN_SQUARE - variance) / shape)))
+def _sky_pattern(cube: Cube, gain: Array) -> Array:
+    """[y, x]: the spaxels that are clearly noisier than the rest, as at the edge of a stack."""
+    shape = cube.shape[1:]
+    total, count = np.zeros((2, *shape))
+    for middle, probe in _read_probes(cube, shape[0] * shape[1]).items():
+        photons = gain[middle] * np.maximum(probe.light, 0)
+        quiet, variance = photons < np.median(probe.sky), np.maximum(probe.sky + photons, 1e-30)
+        total.flat[probe.pixels] += quiet * np.minimum(probe.noise**2 / variance, 50).sum(axis=0)
+        count.flat[probe.pixels] += quiet * len(probe.noise)
+    pattern = np.ones(shape, np.float32)
+    for size in (1, 5):
+        sums, samples = (size**2 * ndimage.uniform_filter(each, size) for each in (total, count))
+        ratio = sums / np.maximum(samples, 1)
+        pattern = np.where(ratio > pattern + 8 / np.sqrt(np.maximum(samples, 1)), ratio, pattern)
+    return pattern.astype(np.float32)
 
 
-def _probe(data: Array, variance: Array | None) -> tuple[float, float] | None:
-    """The variance's scale and gain, from a few planes [plane, y, x]."""
-    live = np.isfinite(data).any(axis=(1, 2))
-    pixels = np.flatnonzero(np.isfinite(data[live]).all(axis=0))
-    if live.sum() <= 2 * _LAG or len(pixels) < _LEAST_PIXELS:
-        return None
-
-    def sample(values: Array) -> Array:
-        chosen = pixels[:: 1 + len(pixels) // _PROBE_PIXELS]
-        return np.asarray(values.reshape(len(values), -1)[:, chosen][live], float)
-
-    counts = sample(data)
-    light = np.median(counts, axis=0)
-    faint, noise = light <= np.median(light), _curvature(counts)
-    if variance is None:
-        light -= np.median(light[faint])
-        bright = light > max(0, np.quantile(light, 0.95))
-        sky = np.array([[robust_variance(plane[faint])] for plane in noise])
-        return 1.0, extra_variance(noise[:, bright], sky, light[bright]) if bright.any() else 0.0
-    stated = sample(variance)
-    expected = (4 * stated[_LAG:-_LAG] + stated[: -2 * _LAG] + stated[2 * _LAG :]) / 6
-    scale = robust_variance(noise[:, faint] / np.sqrt(expected[:, faint]))
-    weight = (noise**2 < 16 * scale * expected) / np.median(stated, axis=0) ** 2
-    slope = np.sum(weight * noise * _curvature(stated)) / (np.sum(weight * noise**2) or 1)
-    return scale, max(0.0, float(slope))
+def _typical(planes: Array, variance: Array) -> Array:
+    """[plane]: the median variance of live voxels, infinite if a sample has none."""
+    step = 1 + planes[0].size // 499
+    data, sample = (each.reshape(len(planes), -1)[:, ::step] for each in (planes, variance))
+    sample = np.sort(np.where(np.isfinite(data), sample, np.inf), axis=1)
+    return np.asarray(sample[np.arange(len(sample)), np.isfinite(sample).sum(axis=1) // 2])
 
 
 def _spatial_scale(cube: Cube) -> float:
     """For too few planes to compare. Stars add to the scatter, so it can only lower the scale."""
-    data, stated = cube.read(0, _PROBE_PLANES)
+    data, stated = cube.read(0, _PROBE_PLANES[0])
     live = np.isfinite(data)
-    if stated is None or live.sum() < _LEAST_PIXELS:
+    if stated is None or live.sum() < LEAST_PIXELS:
         return 1.0
     ratios = _variance_from_scatter(data, np.zeros(len(data)))[live] / stated[live]
     ratio = float(np.median(ratios))
     return max(ratio, _LEAST_SCALE) if ratio < 0.5 else 1.0
 
 
-def _curvature(values: Array) -> Array:
-    """Second differences of [plane, pixel], with the noise of one plane and without sky lines."""
-    bend = values[_LAG:-_LAG] - (values[: -2 * _LAG] + values[2 * _LAG :]) / 2
-    return np.asarray((bend - np.median(bend, axis=1, keepdims=True)) / np.sqrt(1.5))
-
-
-def _variance_from_scatter(planes: Array, gain: Array) -> Array:
+def _variance_from_scatter(planes: Array, gain: Array, pattern: Array | float = 1.0) -> Array:
     """Each plane's sky variance, from the scatter of its faint pixels, plus the photon noise."""
     rows = planes[:, :: 1 + planes[0].size // _PROBE_PIXELS].astype(float)
     count = np.isfinite(rows).sum(axis=0)
@@ -128,12 +148,12 @@ def _variance_from_scatter(planes: Array, gain: Array) -> Array:
         return variance
     faint = np.where(mean <= np.median(mean[count > 0]), rows, np.nan)
     # Among several planes, the mean takes the stars away, and a little of the noise with them.
-    several = count.max() > 2 * _LAG
+    several = count.max() > 2 * LAG
     change = (faint - mean) / np.sqrt(1 - 1 / count.max()) if several else faint
     least = (1e-6 * np.abs(mean).max()) ** 2 or 1.0
     for index in np.flatnonzero(np.isfinite(faint).any(axis=(1, 2))):
-        steps = change[index, :, _LAG:] - change[index, :, :-_LAG]
+        steps = change[index, :, LAG:] - change[index, :, :-LAG]
         sky = max(robust_variance(steps[np.isfinite(steps)]) / 2, least)
         light = planes[index] - np.float32(np.nanmedian(faint[index]))
-        variance[index] = np.maximum(sky + gain[index] * light, sky / 2)
+        variance[index] = np.maximum(sky * pattern + gain[index] * light, sky / 2)
     return variance

@@ -4,7 +4,7 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.core.jit import kernel
-from skysieve.stars.psf.tables import moffat
+from skysieve.stars.psf.models import moffat
 
 _THRESHOLD = 5.0
 """In standard deviations."""

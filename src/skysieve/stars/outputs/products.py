@@ -1,5 +1,6 @@
 """The solved planes, gathered into the spectra and tables that the user gets."""
 
+from dataclasses import replace
 from operator import itemgetter
 
 import numpy as np
@@ -17,7 +18,7 @@ from skysieve.stars.outputs.result import Spectra
 from skysieve.stars.outputs.star_table import StarTable
 from skysieve.stars.psf import parameters as par
 from skysieve.stars.solver.lanes import fill
-from skysieve.stars.solver.stamps import Stamps, boxes_around
+from skysieve.stars.solver.stamps import Stamps
 
 _BLENDED = 0.5
 _POOR_FIT = 3.0
@@ -27,6 +28,8 @@ _SNR_PLANES = 400
 
 
 def gather(cube: Cube, scene: Scene, solution: Solution, star_table: StarTable) -> Spectra:
+    chi2 = solution.chi2 + scene.misfit_image**2 * scene.reference.plane_weights
+    solution = replace(solution, residual=solution.residual + scene.misfit_image, chi2=chi2)
     stars = star_table.reported
     rows = (np.cumsum(scene.star_list.solved) - 1)[stars]
     flux, error, dq = thread_map(itemgetter(rows), (solution.flux, solution.error, solution.dq))
@@ -60,7 +63,7 @@ def gather(cube: Cube, scene: Scene, solution: Solution, star_table: StarTable) 
         flux=flux,
         error=error,
         dq=dq,
-        scale_error=np.full(len(cube.wavelength), scene.scale_error, np.float32),
+        scale_error=(scene.scale_errors @ scene.blend(cube.wavelength)).astype(np.float32),
         stars=table,
         skipped=star_table.skipped(cube, scene),
         psf=_psf_table(cube, scene, solution),
@@ -105,41 +108,43 @@ def _median_snr(flux: Array, error: Array) -> Array:
 def _under_stars(scene: Scene, image: Array, xy: Array) -> Array:
     """The mean of `image` under each star's core, weighted by the PSF."""
     optics, wavelength = scene.optics, scene.reference.wavelength
-    boxes = boxes_around(xy, max(2, optics.fwhm(wavelength)), optics.shape)
+    boxes = optics.boxes_around(xy, max(2, optics.fwhm(wavelength)))
     stamps = Stamps(boxes, optics.psf(wavelength).stamps(xy, boxes)[None])
     total, weight = stamps.collect(fill(np.dstack([np.nan_to_num(image), image >= 0]))).T[:2]
     return np.asarray(total / np.where(weight > 0, weight, np.nan), float)
 
 
 def _psf_table(cube: Cube, scene: Scene, solution: Solution) -> Table:
-    optics, pixel = scene.optics, cube.pixel_size
+    optics = scene.optics
     values = optics.at(cube.wavelength).T
-    share = values[par.HALO_SHARE]
-    halo = np.where(share > 0, 1, np.nan)
     # The header's place for the field's centre, and one pixel to the right of it and above it.
-    points = (np.array(optics.shape[::-1]) - 1) / 2 + np.array([[0, 0], [1, 0], [0, 1]])
+    points = (np.array(optics.shape[::-1]) - 1) / 2 + np.eye(3, 2, -1) / optics.spaxel
     aligned = apply_affine(scene.alignment, points)
-    terms = par.field_terms(aligned, optics.shape)[:, :3]
+    terms = par.field_terms(aligned / optics.spaxel, optics.shape)[:, :3]
     seen = aligned + terms @ values[par.ASTROMETRY].T.reshape(-1, 2, 3).transpose(0, 2, 1)
     (xx, xy), (yx, yy) = (seen[:, 1:] - seen[:, :1]).transpose(1, 2, 0)
-    angle = np.degrees(np.arctan2(values[par.SHEAR], values[par.STRETCH]) / 2)
+    dx, dy = (seen[:, 0] / optics.spaxel - points[0]).T
+    none = np.full(len(dx), np.nan)
     columns = {
-        "wavelength": Column(cube.wavelength, unit="Angstrom"),
-        "fwhm": Column(pixel * solution.fwhm, unit="arcsec"),
+        "wavelength": cube.wavelength,
+        "fwhm": optics.pixel * solution.fwhm,
         "beta": solution.beta,
         "axis_ratio": np.exp(-np.hypot(values[par.STRETCH], values[par.SHEAR])),
-        "angle": Column(angle, unit="deg"),
-        "halo_fraction": share,
-        "halo_fwhm": Column(
-            halo * pixel * np.exp(values[par.WIDTH] + values[par.HALO_WIDTH]), unit="arcsec"
-        ),
-        "halo_beta": halo / values[par.HALO_WING],
-        "dx": seen[:, 0, 0] - points[0, 0],
-        "dy": seen[:, 0, 1] - points[0, 1],
-        "rotation": Column(np.degrees(np.arctan2(xy - yx, xx + yy)), unit="deg"),
+        "angle": np.degrees(np.arctan2(values[par.SHEAR], values[par.STRETCH]) / 2),
+        "halo_fraction": np.zeros(len(dx)),
+        "halo_fwhm": none,
+        "halo_beta": none,
+        "dx": dx,
+        "dy": dy,
+        "rotation": np.degrees(np.arctan2(xy - yx, xx + yy)),
         "scale": np.sqrt(xx * yy - xy * yx),
     }
-    return Table(columns)
+    described = optics.columns(cube.wavelength)
+    columns |= {key: described[key] for key in described if key not in ("fwhm", "beta")}
+    units = {key: "arcsec" for key in columns if key.endswith(("fwhm", "radius"))}
+    return Table(
+        columns, units=units | {"wavelength": "Angstrom", "angle": "deg", "rotation": "deg"}
+    )
 
 
 def _profile(scene: Scene, solution: Solution) -> Table:
@@ -148,13 +153,14 @@ def _profile(scene: Scene, solution: Solution) -> Table:
     solved = scene.star_list[scene.star_list.solved]
     flux = np.where(solved.role == Role.FREE, scene.flux.mean(axis=0), 0)
     best = np.argsort(-flux)[:_PROFILE_STARS]
-    xy, reach = scene.positions(wavelength)[best], min(3 * optics.grid.core, optics.grid.reach - 1)
+    xy, reach = (
+        scene.positions(wavelength)[best],
+        int(min(3 * optics.grid.core, (optics.grid.reach - 1) * optics.spaxel.min())),
+    )
     psf, sums = optics.psf(wavelength), np.zeros((5, reach + 1))
-    for place, box, light in zip(
-        xy, boxes_around(xy, reach, optics.shape), flux[best], strict=True
-    ):
+    for place, box, light in zip(xy, optics.boxes_around(xy, reach), flux[best], strict=True):
         y, x = np.mgrid[box[2] : box[3], box[0] : box[1]]
-        radius = np.hypot(x - place[0], y - place[1]).ravel()
+        radius = np.hypot(*((np.dstack([x, y]) - place) * optics.spaxel).reshape(-1, 2).T)
         residual = solution.residual[y, x].ravel()
         used = np.isfinite(residual) & (radius < reach)
         model, miss = psf.stamps(place[None], box[None])[used], light * residual[used]

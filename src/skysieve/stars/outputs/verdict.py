@@ -6,34 +6,34 @@ from skysieve.core.journal import Journal
 from skysieve.stars.model.flags import PlaneFlag, StarFlag
 from skysieve.stars.model.scene import Scene
 from skysieve.stars.nebula.peaks import FEWEST_PLANES
+from skysieve.stars.noise.variance import Reader
 from skysieve.stars.outputs.result import Spectra
 from skysieve.stars.psf import parameters as par
-from skysieve.stars.psf.tables import profile
 
 _MOST_UNSOLVED = 0.01
-_MOST_POOR, _MOST_MISFIT = 0.25, 0.05
-"""A PSF has failed if this share of stars fit poorly, and bright cores miss by this fraction."""
+_MOST_MISFIT = 0.25
+"""If bright cores miss by more than this fraction, the sources are not the model's stars."""
 _LEAST_SIGNIFICANCE = 10
-_NOTABLE_SCALE_ERROR, _MOST_SCALE_ERROR = 0.01, 0.03
-_MOST_UNSEEN = 0.2
+_NOTABLE_SCALE_ERROR = 0.01
+_LEAST_FWHM, _LEAST_AXIS_RATIO = 0.4, 0.25
+"""Of a PSF that light can have; the first is in spaxels."""
 _USUAL_SCALES = (0.7, 1.4)
 
 
-def judge(
-    scene: Scene, spectra: Spectra, has_variance: bool, journal: Journal
-) -> dict[str, object]:
+def judge(scene: Scene, spectra: Spectra, reader: Reader, journal: Journal) -> dict[str, object]:
     """Tell the journal what was chosen and what went wrong, and return the summary's `quality`."""
     flags, model = np.asarray(spectra.stars["flags"]), _psf_model(scene)
     found, poor = (int(np.count_nonzero(flags & f)) for f in (StarFlag.FOUND, StarFlag.POOR_FIT))
     fwhm = float(np.nanmedian(spectra.psf["fwhm"]))
     journal.note(f"The PSF is {model}, with a median FWHM of {fwhm:.2f} arcsec.")
-    journal.note(
-        f"{len(flags):,} stars have a spectrum, of which {found:,} were found in the cube."
-    )
+    origins = {"the catalogue's stars": len(flags) - found, "stars that the cube showed": found}
+    counts = [f"{count:,} for {origin}" for origin, count in origins.items() if count]
+    journal.note(f"Spectra: {', and '.join(counts)}.")
 
     scale = float(np.nanmedian(spectra.calibration["variance_scale"]))
-    if not has_variance:
-        journal.note("The cube has no variances, so they were measured from its scatter.")
+    if not reader.stated:
+        cause = "contradicts its" if reader.cube.has_variance else "has no"
+        journal.note(f"The cube {cause} variances, so they were measured from its scatter.")
     elif not _USUAL_SCALES[0] < scale < _USUAL_SCALES[1]:
         journal.note(f"The noise's variance is {scale:.2g} times the stated one; errors follow it.")
     if nebular := int(np.sum(spectra.calibration["nebular"])):
@@ -48,23 +48,14 @@ def judge(
         tell = journal.distrust if unsolved > _MOST_UNSOLVED * spectra.dq.shape[1] else journal.warn
         tell(f"The solver did not converge on {unsolved:,} planes, which DQ marks.")
     if poor:
-        wrong = poor > _MOST_POOR * len(flags) and scene.misfit > _MOST_MISFIT
-        tell = journal.distrust if wrong else journal.warn
-        tell(f"The model fits {poor:,} of {len(flags):,} stars poorly; they are flagged POOR_FIT.")
-    _check_bounds(scene, journal)
+        journal.warn(f"The model fits {poor:,} of {len(flags):,} stars poorly; see POOR_FIT.")
+    _check_psf(scene, spectra, journal)
     if not np.nanmax(spectra.stars["snr"]) * np.sqrt(len(spectra.wavelength)) > _LEAST_SIGNIFICANCE:
         journal.distrust("No star is clearly detected, so the alignment and the PSF are guesses.")
-    if scene.scale_error > _NOTABLE_SCALE_ERROR:
-        tell = journal.distrust if scene.scale_error > _MOST_SCALE_ERROR else journal.warn
-        tell(
-            "The stars are too few or too faint to tell the PSF's wings from the sky: all fluxes "
-            f"share an error of at least {scene.scale_error:.0%}, smooth in wavelength, which ERR "
-            "leaves out. If the PSF is known to have no halo, --psf moffat may lessen it."
-        )
-    if (unseen := _light_beyond_field(scene)) > _MOST_UNSEEN:
-        journal.distrust(
-            f"The PSF puts {unseen:.0%} of a star's light beyond the field, so all fluxes may be "
-            "wrong by a common factor. Try --psf moffat."
+    if (scale_error := float(spectra.scale_error.max())) > _NOTABLE_SCALE_ERROR:
+        journal.warn(
+            f"The PSF's wings trade against the sky, so all fluxes share an error of up to "
+            f"{scale_error:.0%}, smooth in wavelength. It is in SCALE_ERR, and not in ERR."
         )
     return {
         "stars": len(flags),
@@ -74,7 +65,7 @@ def judge(
         "psf_model": model,
         "fwhm": fwhm,
         "psf_misfit": scene.misfit,
-        "scale_error": scene.scale_error,
+        "scale_error": scale_error,
         "variance_scale": scale,
         "correlation_factor": float(np.nanmedian(spectra.calibration["correlation_factor"])),
         "plane_correlation": float(np.nanmedian(spectra.calibration["plane_correlation"])),
@@ -86,35 +77,24 @@ def judge(
 
 def _psf_model(scene: Scene) -> str:
     extras = {
-        "a halo": par.HALO,
         "an empirical correction": par.EMPIRICAL,
         "variation over the field": par.FIELD,
+        "a shape for each pointing": par.REGIONS,
     }
-    used = [name for name, group in extras.items() if scene.optics.fits(group)]
-    return " with ".join(["an elliptical Moffat", " and ".join(used)][: 1 + bool(used)])
+    name = scene.optics.profile.name
+    words = [name, *(extra for extra, group in extras.items() if scene.optics.fits(group))]
+    return " and ".join(words).replace(" and ", " with ", " with " not in name)
 
 
-def _light_beyond_field(scene: Scene) -> float:
-    """The share of a central star's light that lies further out than the corners."""
-    radius = np.linspace(0, np.linalg.norm(scene.optics.shape) / 2, 5000)
-    parameters = scene.optics.at(scene.reference.wavelength)
-    parameters[[par.STRETCH, par.SHEAR]] = 0
-    return float(
-        1 - np.trapezoid(2 * np.pi * radius * profile(parameters, radius, 0 * radius), radius)
-    )
-
-
-def _check_bounds(scene: Scene, journal: Journal) -> None:
-    """A Gaussian and a vanishing halo are fine PSFs, so those bounds do not count."""
-    values = scene.optics.at(scene.wavelengths)
-    margin = 0.02 * par.STRIDE
-    low, high = values < par.LOWER + margin, values > par.UPPER - margin
+def _check_psf(scene: Scene, spectra: Spectra, journal: Journal) -> None:
+    """No error bar covers a PSF that no star can have."""
+    optics = scene.optics
+    widths = np.array([optics.fwhm_spaxels(each) for each in scene.wavelengths])
     faults = {
-        "width": (low | high)[:, par.WIDTH],
-        "wings": high[:, par.WING],
-        "elongation": (low | high)[:, [par.STRETCH, par.SHEAR]],
-        "halo": high[:, par.HALO_SHARE],
+        "is far narrower than a spaxel": widths.max(axis=1).min() < _LEAST_FWHM,
+        "is wider than the field": np.any(widths > optics.shape[::-1]),
+        "is a streak": np.median(spectra.psf["axis_ratio"]) < _LEAST_AXIS_RATIO,
+        f"misses the brightest sources by {scene.misfit:.0%}": scene.misfit > _MOST_MISFIT,
     }
-    for name, hit in faults.items():
-        if hit.any():
-            journal.distrust(f"The fit of the PSF's {name} ended on a bound.")
+    for fault in (fault for fault, found in faults.items() if found):
+        journal.distrust(f"The PSF {fault}, so the sources may not be stars.")

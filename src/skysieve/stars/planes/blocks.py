@@ -81,8 +81,9 @@ class Block:
         self._wavelength = reader.cube.wavelength
         self._ends = self._wavelength[[planes[0], planes[-1]]]
         self.middle = float(self._ends.mean())
-        self.fwhm = scene.optics.fwhm(self.middle)
-        self._spacings = knot_spacings(scene.optics.shape, self.fwhm, scene.spacing)
+        self.fwhm = scene.optics.fwhm_spaxels(self.middle)
+        """Along x and y."""
+        self._spacings = knot_spacings(scene.optics.shape, self.fwhm.max(), scene.spacing)
         self._backgrounds: dict[int, Background] = {}
         self._stars: Stars | None = None
 
@@ -106,7 +107,7 @@ class Block:
     @cached_property
     def squares(self) -> list[Stamps]:
         """Ones on each star's core, and on a square twice as wide."""
-        xy, core = self.scene.positions(self.middle), max(1.0, self.fwhm / 2)
+        xy, core = self.scene.positions(self.middle), np.maximum(1, self.fwhm[None] / 2)
         sets = [boxes_around(xy, radius, self.scene.optics.shape) for radius in (core, 2 * core)]
         return [Stamps(boxes, np.ones((1, box_starts(boxes)[-1]), np.float32)) for boxes in sets]
 
@@ -195,7 +196,7 @@ class Block:
         room, gain = self._room, fill(self.reader.gain[planes])
         unbiased_weights(room.data, room.residual, room.variance, gain, room.weights)
         tolerance = max(_LEAST_TOLERANCE, 2 * self.scene.misfit)
-        sharp = sharpness(self.fwhm)
+        sharp = sharpness(self.fwhm.min())
         return reject_spikes(room.data, room.residual, room.weights, sharp, tolerance)
 
     def _matter(self, voxels: Array) -> bool:
@@ -215,10 +216,22 @@ class Block:
                 problem = self._problem(level, phase)
                 problem.flux[:] = flux
             problem.solve(10 + 0.1 * problem.count)
-            problem.choose_stiffness(pooled=True)
+            problem.choose_stiffness(pooled=True, noise=1 + self._misfit_power(problem))
             if not problem.wants_closer_knots().any():
                 break
         return problem
+
+    def _misfit_power(self, problem: Problem) -> Array | float:
+        """[lane]: what the PSF's error adds to a mode of the background, where a few stars' wings
+        are all that fills the field. Bending to follow it would only add noise to their fluxes."""
+        scene = self.scene
+        if not scene.star_list.few:
+            return 0.0
+        flux = scene.flux.T @ scene.blend(np.array([self.middle])) + problem.flux
+        squared_snr = problem.stars.information @ flux**2 * problem.depth
+        return np.asarray(
+            scene.misfit**2 * squared_snr * self.fwhm.prod() / np.prod(scene.optics.shape)
+        )
 
     def _problem(self, level: int, phase: Array) -> Problem:
         scene, room = self.scene, self._room

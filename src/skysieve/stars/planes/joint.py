@@ -16,7 +16,7 @@ from skysieve.stars.planes.batch import Batch, Refit
 from skysieve.stars.planes.blocks import Block, Chunk
 from skysieve.stars.planes.schedule import in_turns, split_planes
 from skysieve.stars.planes.tally import Tally
-from skysieve.stars.psf import parameters as par
+from skysieve.stars.psf.models import TYPICAL_BETA
 from skysieve.stars.settings import StarSettings
 from skysieve.stars.solver.lanes import fill
 
@@ -130,7 +130,7 @@ def _batch(block: Block, chunk: Chunk) -> Batch:
     lanes = np.flatnonzero(chunk.weights.any(axis=(0, 1)))
     weights = chunk.unpack(chunk.weights)[lanes]
     wavelength = block.reader.cube.wavelength[chunk.planes.start + lanes]
-    parameters = scene.optics.at(wavelength)
+    described = scene.optics.columns(wavelength)
     return Batch(
         planes=chunk.planes.start + lanes,
         starlight=np.where(weights > 0, chunk.unpack(image)[lanes], 0),
@@ -138,6 +138,6 @@ def _batch(block: Block, chunk: Chunk) -> Batch:
         xy=np.array([scene.positions(at)[free] for at in wavelength]),
         boxes=scene.boxes[free],
         flux=chunk.flux[free].T[lanes],
-        fwhm=np.exp(parameters[:, par.WIDTH]),
-        beta=1 / parameters[:, par.WING],
+        fwhm=described["fwhm"] / scene.optics.pixel,
+        beta=np.nan_to_num(described["beta"], nan=TYPICAL_BETA),
     )

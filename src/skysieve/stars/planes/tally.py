@@ -24,7 +24,6 @@ from skysieve.stars.planes.calibration import (
     plane_correlation,
     tally_residuals,
 )
-from skysieve.stars.psf import parameters as par
 from skysieve.stars.solver.lanes import LANES
 from skysieve.stars.solver.system import Stars
 
@@ -38,8 +37,8 @@ class Tally:
     def __init__(self, reader: Reader, scene: Scene) -> None:
         self._reader, wavelength = reader, reader.cube.wavelength
         self.scene, self._lock, planes = scene, Lock(), len(wavelength)
-        parameters = scene.optics.at(wavelength)
-        self._fwhm, self._beta = np.exp(parameters[:, par.WIDTH]), 1 / parameters[:, par.WING]
+        described = scene.optics.columns(wavelength)
+        self._fwhm, self._beta = described["fwhm"] / scene.optics.pixel, described["beta"]
         shape = len(scene.boxes), planes
         self._flux, self._error = thread_map(partial(np.full, shape), [np.float32("nan")] * 2)
         self._dq = np.full(shape, PlaneFlag.NO_DATA, np.uint8)

@@ -1,6 +1,6 @@
 """Stars drawn from the PSF's tables: whole images with all their wings, and the solver's stamps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import fft
@@ -9,7 +9,8 @@ from skysieve.core.arrays import Array
 from skysieve.core.jit import kernel
 from skysieve.core.numerics import spline_taps
 from skysieve.stars.psf import parameters as par
-from skysieve.stars.psf.tables import Grid, Table, curvature_by_width, derivative, tabulate
+from skysieve.stars.psf.form import Form
+from skysieve.stars.psf.tables import Grid, Table
 from skysieve.stars.solver.lanes import (
     LANES,
     first,
@@ -19,7 +20,7 @@ from skysieve.stars.solver.lanes import (
     spread,
     store_run,
 )
-from skysieve.stars.solver.stamps import box_starts, boxes_around
+from skysieve.stars.solver.stamps import box_starts, boxes_around, places
 
 _SHIFT = 2e-3
 """Pixels, for derivatives by position."""
@@ -37,18 +38,18 @@ class Psf:
     derivative by the width."""
 
     @classmethod
-    def of(cls, parameters: Array, grid: Grid, shape: tuple[int, ...]) -> Psf:
-        psf = cls.uniform(tabulate(parameters, grid), grid, shape)
-        if not parameters[par.FIELD].any():
+    def of(cls, form: Form, shape: tuple[int, ...]) -> Psf:
+        psf = Psf.uniform(form.table, form.grid, shape)
+        if not (field := form.values[par.FIELD]).any():
             return psf
-        changes = [derivative(parameters, index, grid) for index in par.VARYING]
-        slopes = np.pad(parameters[par.FIELD].reshape(len(changes), -1), ((0, 0), (1, 0)))
-        tables = [*psf.tables, *changes, curvature_by_width(parameters, grid)]
-        return cls(grid, shape, tables, np.vstack([psf.polynomials, slopes]))
+        changes = [form.derivative(index) for index in par.VARYING]
+        slopes = np.pad(field.reshape(len(changes), -1), ((0, 0), (1, 0)))
+        tables = [*psf.tables, *changes, form.curvature_by_width()]
+        return Psf(form.grid, shape, tables, np.vstack([psf.polynomials, slopes]))
 
     @classmethod
     def uniform(cls, table: Table, grid: Grid, shape: tuple[int, ...]) -> Psf:
-        return cls(grid, shape, [table], np.eye(1, par.FIELD_TERMS + 1))
+        return Psf(grid, shape, [table], np.eye(1, par.FIELD_TERMS + 1))
 
     def image(self, xy: Array, flux: Array, exact: int | None = None) -> Array:
         """[y, x], float64: stars at `xy` [star, 2], out to the grid's reach.
@@ -80,9 +81,9 @@ class Psf:
         return np.asarray(self.image(xy, flux) - inside[:-LANES].reshape(self.shape))
 
     def slopes(self, xy: Array, boxes: Array) -> list[Array]:
-        """The derivatives of `stamps` by x and by y."""
-        centred = self.stamps(xy, boxes)
-        return [(self.stamps(xy + step, boxes) - centred) / _SHIFT for step in _SHIFT * np.eye(2)]
+        """The derivatives of `stamps` by x and by y on the sky."""
+        centred, steps = self.stamps(xy, boxes), np.diag(_SHIFT / np.array(self.grid.spaxel))
+        return [(self.stamps(xy + step, boxes) - centred) / _SHIFT for step in steps]
 
     def central(self, radius: int) -> Array:
         """[y, x]: a unit star on the middle pixel, at the centre of the field."""
@@ -93,11 +94,11 @@ class Psf:
     def _fill(
         self, xy: Array, flux: Array, boxes: Array, origins: Array, widths: Array, out: Array
     ) -> None:
-        inner = boxes_around(xy, self.grid.core, self.shape)
+        inner = boxes_around(xy, np.array([self.grid.core_spaxels]), self.shape)
         inner[:, ::2] = np.maximum(inner[:, ::2], boxes[:, ::2])
         inner[:, 1::2] = np.minimum(inner[:, 1::2], boxes[:, 1::2])
         for table, share in self._shares(xy):
-            _paint(table.coarse, 1, xy, flux * share, boxes, origins, widths, out)
+            _paint(table.coarse, (1, 1), xy, flux * share, boxes, origins, widths, out)
             _paint(
                 table.fine, self.grid.oversampling, xy, flux * share, inner, origins, widths, out
             )
@@ -109,10 +110,40 @@ class Psf:
         return list(zip(self.tables, [*shares, shares[1] ** 2 / 2], strict=True))
 
 
+@dataclass(frozen=True)
+class Mosaic(Psf):
+    """Each spaxel sees every star through the PSF of its own pointing."""
+
+    regions: Array
+    """[y, x]: indices in `pointings`."""
+    pointings: list[Psf]
+
+    @classmethod
+    def across(cls, form: Form, regions: Array) -> Mosaic:
+        forms = [
+            replace(form, values=par.in_region(form.values, n)) for n in range(regions.max() + 1)
+        ]
+        first, *_ = pointings = [Psf.of(each, regions.shape) for each in forms]
+        return cls(first.grid, first.shape, first.tables, first.polynomials, regions, pointings)
+
+    def image(self, xy: Array, flux: Array, exact: int | None = None) -> Array:
+        images = [psf.image(xy, flux, exact) for psf in self.pointings]
+        return np.asarray(np.choose(self.regions, images))
+
+    def stamps(self, xy: Array, boxes: Array) -> Array:
+        _, x, y = places(boxes)
+        values = [psf.stamps(xy, boxes) for psf in self.pointings]
+        return np.asarray(np.choose(self.regions[y, x], values))
+
+    def beyond(self, xy: Array, flux: Array, boxes: Array) -> Array:
+        images = [psf.beyond(xy, flux, boxes) for psf in self.pointings]
+        return np.asarray(np.choose(self.regions, images))
+
+
 def cores(fine: Array, grid: Grid, shape: tuple[int, ...], xy: Array, flux: Array) -> Array:
     """[y, x]: stars drawn with a fine table alone."""
     image, rows = padded(np.zeros(shape)), np.full(len(xy), shape[1])
-    boxes = boxes_around(xy, grid.core, shape)
+    boxes = boxes_around(xy, np.array([grid.core_spaxels]), shape)
     _paint(fine, grid.oversampling, xy, flux, boxes, 0 * rows, rows, image)
     return image[:-LANES].reshape(shape)
 
@@ -141,7 +172,7 @@ def _wings(coarse: Array, shape: tuple[int, ...], xy: Array, flux: Array) -> Arr
 
 def _paint(
     table: Array,
-    step: int,
+    step: tuple[int, int],
     xy: Array,
     flux: Array,
     boxes: Array,
@@ -150,16 +181,17 @@ def _paint(
     out: Array,
 ) -> None:
     """Add each star's box to a `padded` array, with pixel (x, y) at origin + y * width + x."""
-    size = -(-len(table) // step)
-    square = np.pad(table.astype(np.float32), (0, size * step - len(table)))
+    steps, shape = np.array(step), np.array(table.shape[::-1])
+    width, height = sizes = -(-shape // steps)
+    whole_table = np.pad(table.astype(np.float32), [(0, n) for n in (sizes * steps - shape)[::-1]])
     # Sorted by phase, the knots that successive pixels need lie side by side.
-    phases = padded(square.reshape(size, step, size, step).transpose(1, 3, 0, 2))
-    knot, taps = spline_taps(len(table) // 2 + step * (boxes[:, ::2] - xy))
-    whole, phase = np.divmod(knot[..., None] + np.arange(4), step)
-    offsets = phase * np.array([[1], [step]]) * size**2 + whole * np.array([[1], [size]])
+    phases = padded(whole_table.reshape(height, step[1], width, step[0]).transpose(1, 3, 0, 2))
+    knot, taps = spline_taps(shape // 2 + steps * (boxes[:, ::2] - xy))
+    whole, phase = np.divmod(knot[..., None] + np.arange(4), steps[:, None])
+    offsets = phase * np.array([[1], [step[0]]]) * width * height + whole * np.array([[1], [width]])
     taps[:, 1] *= flux[:, None]
     offsets, taps = np.ascontiguousarray(offsets), np.ascontiguousarray(taps, np.float32)
-    _interpolate(phases, size, offsets, taps, boxes, origins, widths, out)
+    _interpolate(phases, int(width), offsets, taps, boxes, origins, widths, out)
 
 
 @kernel

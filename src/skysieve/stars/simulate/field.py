@@ -13,7 +13,7 @@ from skysieve.core.fits import write_fits
 from skysieve.core.journal import Journal
 from skysieve.core.summary import Summary, make_summary
 from skysieve.stars.inputs.headers import celestial_wcs
-from skysieve.stars.simulate.optics import PIXEL, Optics, spaxels
+from skysieve.stars.simulate.optics import PIXEL, TrueOptics, spaxels
 from skysieve.stars.simulate.population import (
     H_ALPHA,
     draw_stars,
@@ -52,8 +52,8 @@ class Field:
     summary: Summary
 
     @property
-    def optics(self) -> Optics:
-        return Optics(self.settings)
+    def optics(self) -> TrueOptics:
+        return TrueOptics(self.settings)
 
     @property
     def positions(self) -> Array:
@@ -105,7 +105,7 @@ def simulate_field(
         positions = np.column_stack([stars["x"], stars["y"]]).astype(float)
         flux = star_spectra(stars, wavelength)
         floor = 0.002 * SKY_NOISE * settings.noise
-        data = Optics(settings).render(positions, flux, wavelength, floor)
+        data = TrueOptics(settings).render(positions, flux, wavelength, floor)
         nebula = _nebula(settings, wavelength, for_nebula)
         variance = _observe(settings, data, wavelength, nebula, for_noise)
     header = _header(settings, wavelength)

@@ -23,7 +23,7 @@ _CORE_FWHM = 4
 
 
 @dataclass(frozen=True)
-class Optics:
+class TrueOptics:
     """The true PSF. Positions are [star, 2], (x, y) in pixels, at 7000 Angstrom."""
 
     settings: FieldSettings

@@ -14,8 +14,8 @@ TOLERANCE = 0.1
 _MOST_STEPS = 80
 _SOFTEST, _STIFFEST = 1e-3, 1e7
 _STIFFNESSES = np.geomspace(_STIFFEST, _SOFTEST, 31)
-_EVIDENCE = 8.0
-"""The gain in twice the log likelihood that justifies a background other than a plane."""
+EVIDENCE = 8.0
+"""The gain in twice the log likelihood that justifies a richer model, of a background or a PSF."""
 _CROWDED_MODES = 0.3
 """A surface that uses more than this share of its modes needs closer knots."""
 
@@ -164,11 +164,12 @@ class Problem:
     def wants_closer_knots(self, depth: float = 1.0) -> Flags:
         return np.asarray(self.freedom(depth) > _CROWDED_MODES * len(self.background.surface))
 
-    def choose_stiffness(self, pooled: bool) -> None:
+    def choose_stiffness(self, pooled: bool, noise: Array | float = 1.0) -> None:
         """Give each lane the stiffness of greatest marginal likelihood.
 
         With `pooled`, power that most lanes have in their finest modes counts as noise: that is
         what correlated noise looks like, whereas an emission line fills only a few planes.
+        So does `noise` [lane], a mode's known power over that of white noise.
         """
         background, gradient = self.background, self.gradient()
         information = background.information[:, None] * self.depth
@@ -177,14 +178,14 @@ class Problem:
         bent = (background.bending > 0) & (background.information > 1e-3)
         if not bent.any():
             return
-        power = (score**2 / information)[bent]
+        power = (score**2 / information)[bent] / noise
         live = self.depth > 1e-3
         if pooled and live.sum() >= LANES // 4:
             power /= max(1, np.median(power[len(power) // 3 :, live].mean(axis=0)))
         prior = _STIFFNESSES[:, None, None] * background.bending[bent, None]
         shrink = prior / (prior + information[bent])
         cost = (power * shrink - np.log(shrink)).sum(axis=1)
-        cost[0] -= _EVIDENCE
+        cost[0] -= EVIDENCE
         self.stiffness = _STIFFNESSES[np.argmin(cost, axis=0)]
 
     def _times(self, matrix: Array, right: Array) -> Array:

@@ -101,8 +101,12 @@ def join(*parts: Stamps) -> Stamps:
 
 
 def boxes_around(xy: Array, radius: Array | float, shape: tuple[int, ...]) -> Array:
-    """The pixels within `radius` of `xy` [star, 2] along each axis, cut to an image's `shape`."""
-    reach, size = np.reshape(radius, (-1, 1)), np.array([shape[1], shape[0]])
+    """The pixels within `radius` of `xy` [star, 2] along each axis, cut to an image's `shape`.
+
+    `radius` is a number, [star], or [star or 1, 2] for x and y.
+    """
+    reach = np.reshape(radius, (-1, 1)) if np.ndim(radius) < 2 else radius
+    size = np.array([shape[1], shape[0]])
     low = np.clip(np.ceil(xy - reach), 0, size)
     high = np.clip(np.floor(xy + reach) + 1, low, size)
     return np.stack([low[:, 0], high[:, 0], low[:, 1], high[:, 1]], axis=1).astype(np.int64)
@@ -112,6 +116,14 @@ def box_starts(boxes: Array) -> Array:
     """[star + 1]: where each box begins among the values."""
     areas = (boxes[:, 1] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 2])
     return np.concatenate([[0], np.cumsum(areas)])
+
+
+def places(boxes: Array) -> tuple[Array, Array, Array]:
+    """The star, x and y of each stored entry."""
+    starts = box_starts(boxes)
+    star = np.repeat(np.arange(len(boxes)), np.diff(starts))
+    y, x = np.divmod(np.arange(starts[-1]) - starts[star], (boxes[:, 1] - boxes[:, 0])[star])
+    return star, x + boxes[star, 0], y + boxes[star, 2]
 
 
 def _pairs(boxes: Array) -> tuple[Array, Array]:

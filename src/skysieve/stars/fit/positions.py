@@ -1,0 +1,57 @@
+"""How far the catalogue's positions are believed."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from skysieve.core.arrays import Array
+from skysieve.stars.fit.band_model import BandModel
+from skysieve.stars.model.star_list import Role, StarList
+from skysieve.stars.noise.probes import MEDIAN_SQUARE, extra_variance
+from skysieve.stars.solver.lanes import fill
+
+_FEWEST_FOR_SCATTER = 5
+_AGREES, _CONTRADICTS = 4.0, 6.0
+"""Standard deviations between a star and its catalogue position."""
+
+
+def set_position_priors(model: BandModel, stars: StarList, singly: bool) -> tuple[StarList, bool]:
+    """Measure the scatter of the catalogue's positions, and make it the prior on each of them.
+
+    An exact catalogue thus stays exact. With `singly`, each star far outside the scatter is freed.
+    Also returns whether any prior changed much.
+    """
+    before, (information, score) = model.design.solved, _astrometry(model)
+    usable = (before.role == Role.FREE) & ~before.found & (model.flux > 10 * model.error)
+    usable &= information.min(axis=1) > 0
+    sharpest = information.max(axis=1)
+    flux, information = model.flux[usable, None], information[usable]
+    offset = (before.xy + model.shifts - before.catalog_xy)[usable]
+    offset += score[usable] / information / flux
+    variance = 1 / information / flux**2
+
+    scatter = 0.0
+    if len(offset) >= _FEWEST_FOR_SCATTER:
+        best = variance.sum(axis=1) <= np.median(variance.sum(axis=1))
+        excess = np.median(offset[best] ** 2 / variance[best]) / MEDIAN_SQUARE
+        if excess > 3 + 10 / np.sqrt(best.sum()):
+            scatter = np.sqrt(extra_variance(offset[best], variance[best], np.ones(1)))
+    # Stars too faint for the scatter to show are left where they are, which saves their columns.
+    prior = np.zeros(len(stars))
+    prior[np.isin(stars.row, before.row[(scatter * before.flux) ** 2 * sharpest > 0.2])] = scatter
+    prior[np.isinf(stars.position_prior)] = np.inf
+    surprise, rows = np.sum(offset**2 / (variance + scatter**2), axis=1), before.row[usable]
+    prior[np.isin(stars.row, rows[surprise < _AGREES**2]) & np.isinf(prior)] = scatter
+    if singly:
+        prior[np.isin(stars.row, rows[surprise > _CONTRADICTS**2])] = np.inf
+    loosened = np.count_nonzero(prior > 2 * stars.position_prior) > len(offset) // 10 * (not singly)
+    xy = np.where(prior[:, None] == 0, stars.catalog_xy, stars.xy)
+    return replace(stars, position_prior=prior, xy=xy), bool(loosened)
+
+
+def _astrometry(model: BandModel) -> tuple[Array, Array]:
+    """Each [star, 2]: the information on a unit star's position, and the residual's score."""
+    images = fill(model.weights[..., None]), fill((model.weights * model.residual)[..., None])
+    information = [slope.squared().collect(images[0])[:, 0] for slope in model.design.slopes]
+    score = [slope.collect(images[1])[:, 0] for slope in model.design.slopes]
+    return np.transpose(information).astype(float), np.transpose(score).astype(float)
