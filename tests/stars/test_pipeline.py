@@ -114,7 +114,10 @@ def test_region_wavelengths_and_filter():
     assert spectra.stars["x"].max() < 33
     assert "masked" in spectra.skipped["reason"]
     assert "halo" in spectra.summary["quality"]["psf_model"]
-    assert np.nanmedian(np.abs(spectra.stars["mag_residual"])) < 0.05
+    passed = field.flux[spectra.stars["id"] - 1][:, np.abs(field.wavelength - 6450) < 145]
+    miss = spectra.stars["mag_synthetic"] + 2.5 * np.log10(passed.mean(axis=1))
+    assert np.nanmedian(np.abs(miss - np.nanmedian(miss))) < 0.015
+    assert np.nanmedian(spectra.stars["mag_residual"]) == pytest.approx(0, abs=0.01)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,8 @@ def final_stars(band: Band, descent: Descent, index: int, misfit: float) -> Star
     role, blend_error = stars.role.copy(), stars.blend_error.copy()
 
     # Light that may be an artefact stays in the model, but gets no spectrum.
-    doubtful = stars.found[solved] & (model.flux < KEEP * artefact_error(model))
+    brightest = np.max([each.flux / each.state.scale for each in descent.fits], axis=0)
+    doubtful = stars.found[solved] & (brightest < KEEP * artefact_error(model))
     doubtful[np.argmax(np.where(role[solved] == Role.FREE, model.flux, -np.inf))] = False
     role[solved[doubtful]] = Role.CONSTRAINED
 
