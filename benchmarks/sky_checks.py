@@ -14,8 +14,8 @@ import numpy as np
 from benchmarks.referee import SHARED
 from skysieve.maps.inputs.load import load_inputs
 from skysieve.maps.pipeline import separate
+from skysieve.maps.power.theory import cmb_spectra
 from skysieve.maps.settings import MapSettings
-from skysieve.maps.simulate.fields import cmb_spectra
 from skysieve.maps.simulate.settings import SkySimulation
 from skysieve.maps.simulate.sky import simulate_sky
 

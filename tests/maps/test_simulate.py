@@ -5,7 +5,7 @@ import pytest
 
 from skysieve.core.errors import InputError
 from skysieve.maps.inputs.load import load_inputs
-from skysieve.maps.simulate.fields import cmb_spectra
+from skysieve.maps.power.theory import cmb_spectra
 from skysieve.maps.simulate.output import write_sky
 from skysieve.maps.simulate.settings import SkySimulation
 from skysieve.maps.simulate.sky import simulate_sky

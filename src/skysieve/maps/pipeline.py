@@ -6,11 +6,18 @@ from dataclasses import replace
 from skysieve.core.arrays import Array
 from skysieve.core.journal import Journal
 from skysieve.core.summary import make_summary
-from skysieve.maps.analysis.bandpowers import component_power
+from skysieve.maps.analysis.bandpowers import component_power, spectra_window
 from skysieve.maps.analysis.beams import asked_beam, choose_beams
 from skysieve.maps.analysis.follow import follow_indices
-from skysieve.maps.analysis.groups import Analysis, analyse, explained_failure, suffix
+from skysieve.maps.analysis.groups import (
+    Analysis,
+    analyse,
+    estimate_group,
+    explained_failure,
+    suffix,
+)
 from skysieve.maps.analysis.making import making_maps, source_densities
+from skysieve.maps.analysis.refine import refine
 from skysieve.maps.apply import by_component
 from skysieve.maps.data.channels import Observation
 from skysieve.maps.data.prepare import stokes_groups
@@ -19,6 +26,7 @@ from skysieve.maps.outputs import verdict
 from skysieve.maps.outputs.native import as_the_inputs
 from skysieve.maps.outputs.previews import make_preview
 from skysieve.maps.outputs.result import KIND, Separation
+from skysieve.maps.power.window import Window
 from skysieve.maps.settings import MapSettings
 
 
@@ -31,13 +39,13 @@ def separate(
 ) -> Separation:
     settings, journal = settings or MapSettings(), journal or Journal()
     beam = asked_beam(observation, settings)
-    groups = [analyse(*group, settings, journal) for group in stokes_groups(observation, model)]
+    groups, window = _analyse_groups(observation, model, settings, journal)
     groups = [follow_indices(group, settings, journal) for group in groups]
     groups, descriptions = choose_beams(groups, beam, journal)
 
     with making_maps(groups, journal) as maps:
         with journal.stage("power spectra"):
-            power = component_power(groups, maps, settings)
+            power = component_power(groups, maps, window)
         with journal.stage("densities and previews"):
             densities, posterior = source_densities(groups, maps, settings)
             previews = tuple(map(make_preview, groups))
@@ -47,6 +55,7 @@ def separate(
 
     parameters, fitted, covariance = verdict.all_estimates(groups)
     quality = verdict.judge_all(groups, maps, journal)
+    b_modes = verdict.b_modes(groups[-1], power, journal)
     summary = make_summary(
         KIND,
         journal,
@@ -60,6 +69,8 @@ def separate(
             for group in groups
         },
         components=descriptions,
+        calibration={group.stokes: verdict.calibration(group) for group in groups},
+        b_modes=b_modes,
     )
     filters = tuple(group.filters for group in groups)
     result = Separation(
@@ -85,6 +96,20 @@ def separate(
     )
     channels = [(group.filters, group.observation.channels) for group in groups]
     return as_the_inputs(result, observation.native, channels)
+
+
+def _analyse_groups(
+    observation: Observation, model: SkyModel, settings: MapSettings, journal: Journal
+) -> tuple[list[Analysis], Window]:
+    """Intensity and polarisation are fitted apart, but share the window of the spectra."""
+    split = stokes_groups(observation, model)
+    first = [estimate_group(*group, settings, journal) for group in split]
+    with journal.stage("power spectra"):
+        window = spectra_window([found.stack.layout for found in first], settings)
+    return [
+        analyse(group, refine(group, found, window, settings, journal), settings, journal)
+        for (group, _), found in zip(split, first, strict=True)
+    ], window
 
 
 def _index_maps(groups: Sequence[Analysis]) -> dict[str, dict[str, Array]]:

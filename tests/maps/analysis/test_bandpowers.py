@@ -6,8 +6,8 @@ import pytest
 from skysieve.maps.model.components import component
 from skysieve.maps.model.mixing import make_model
 from skysieve.maps.pipeline import separate
+from skysieve.maps.power.theory import cmb_spectra
 from skysieve.maps.settings import MapSettings
-from skysieve.maps.simulate.fields import cmb_spectra
 from skysieve.maps.simulate.settings import SkySimulation
 from skysieve.maps.simulate.sky import simulate_sky
 

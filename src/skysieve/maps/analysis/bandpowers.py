@@ -8,23 +8,21 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.maps.analysis.groups import Analysis
+from skysieve.maps.data.layout import Layout
 from skysieve.maps.data.stack import regrid, restack, union
 from skysieve.maps.filtering.reconstruct import Maps, reconstruct
 from skysieve.maps.filtering.uncertainty import leakage
 from skysieve.maps.pixels.linear import diagonal, mix_modes, transpose
 from skysieve.maps.pixels.offsets import LowOrders
-from skysieve.maps.power.spectra import Estimates, Power, power_spectra
+from skysieve.maps.power.spectra import Estimates, Power, add_spectra, power_spectra
 from skysieve.maps.power.window import Window, make_window
 from skysieve.maps.settings import MapSettings
 
 
-def component_power(
-    groups: Sequence[Analysis], maps: Sequence[Maps], settings: MapSettings
-) -> Power:
-    """Spectra over the region of the fit: those of the splits' cross, if every channel has them."""
-    layouts = [group.filters.layout for group in groups]
+def spectra_window(layouts: Sequence[Layout], settings: MapSettings) -> Window:
+    """Over the region that every Stokes group was fitted in."""
     excluded = union([None if own.region is None else own.crop(~own.region) for own in layouts])
-    window = make_window(
+    return make_window(
         layouts[0].sky,
         None if excluded is None else ~excluded,
         apodisation=settings.apodisation,
@@ -34,8 +32,12 @@ def component_power(
         polarised=any(layout.spin for layout in layouts),
         periodic=not any(layout.padded for layout in layouts),
     )
+
+
+def component_power(groups: Sequence[Analysis], maps: Sequence[Maps], window: Window) -> Power:
+    """Every spectrum: those of the splits' cross, if every channel has them."""
     estimates = _describe(groups, maps, window)
-    reach = min(layout.lmax for layout in layouts)
+    reach = min(group.filters.layout.lmax for group in groups)
 
     def with_maps(sets: Sequence[Maps]) -> Estimates:
         return replace(
@@ -51,6 +53,11 @@ def component_power(
         coefficients = [_coefficients(group, window) for group in groups]
         estimates = replace(estimates, coefficients=_join(groups, coefficients, 1))
     power = power_spectra(window, estimates)
+    last = groups[-1]
+    if last.refinement and last.refinement.spectra and last.filters.cmb is not None:
+        add_spectra(
+            power, last.filters.components[last.filters.cmb], last.refinement.spectra.bands()
+        )
     for name in set(estimates.names) - set(groups[-1].filters.components):
         _drop_polarisation(power, name)
     return power

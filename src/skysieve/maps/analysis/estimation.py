@@ -6,12 +6,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from skysieve.core.arrays import Flags
+from skysieve.core.arrays import Array, Flags
 from skysieve.core.journal import Journal
 from skysieve.maps.data import bright
 from skysieve.maps.data.covariance import Binned, measure, noise_shapes
 from skysieve.maps.data.projection import unexplained
-from skysieve.maps.data.stack import Stack, filter_maps
+from skysieve.maps.data.stack import Stack, filter_maps, rebuilt
 from skysieve.maps.data.weighting import make_weighting
 from skysieve.maps.fitting.fit import Fit, fit_binned
 from skysieve.maps.fitting.goodness import Goodness, goodness_of_fit
@@ -20,6 +20,8 @@ from skysieve.maps.fitting.misfit import with_regional_scatter
 from skysieve.maps.fitting.noise import NoiseModel
 from skysieve.maps.identifiability import check_identifiable
 from skysieve.maps.model.mixing import SkyModel
+from skysieve.maps.moments.fit import CrossFit
+from skysieve.maps.moments.spectra import Marginalised
 from skysieve.maps.settings import MapSettings
 
 type Estimator = Callable[[Stack, SkyModel, MapSettings, Journal], Fit]
@@ -32,6 +34,29 @@ _check_once = lru_cache(maxsize=2)(check_identifiable)  # Monte Carlo runs fit o
 
 
 @dataclass(frozen=True, eq=False)
+class Refinement:
+    """What the fit of all cross-spectra found.
+
+    calibration  values [channel] and their covariance, for those of "gains", "shifts" and "angles"
+                 (in degrees) that the data show.
+    spectra      the CMB's EE and BB.
+    """
+
+    fit: CrossFit
+    calibration: dict[str, tuple[Array, Array]]
+    spectra: Marginalised | None = None
+
+    @property
+    def corrects_noise(self) -> bool:
+        return bool({"red", "scale"} & set(self.fit.point))
+
+    @property
+    def moments(self) -> tuple[str, ...]:
+        """Those that the data call for."""
+        return tuple(moment.name for moment in self.fit.terms.moments[: self.fit.seen])
+
+
+@dataclass(frozen=True, eq=False)
 class Estimation:
     """`stack` and `binned` have any unknown noise filled in, from `noise`."""
 
@@ -40,6 +65,7 @@ class Estimation:
     binned: Binned
     goodness: Goodness
     noise: NoiseModel
+    refinement: Refinement | None = None
 
     @property
     def misfits(self) -> bool:
@@ -52,7 +78,7 @@ def estimate(stack: Stack, model: SkyModel, settings: MapSettings, journal: Jour
     suspect = found.noise.size or found.goodness.exceeds_noise
     if settings.point_sources and suspect and (region := _without_spikes(found)) is not None:
         journal.note("The fit leaves out point sources that stood out of its first residuals.")
-        stack = stack.with_layout(replace(stack.layout, region=region))
+        stack = rebuilt(stack, replace(stack.layout, region=region))
         found = _estimate(stack, model, settings, journal)
     if other := ESTIMATORS.get(settings.method):
         with journal.stage("fit"):

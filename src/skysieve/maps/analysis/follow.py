@@ -6,7 +6,8 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.core.journal import Journal
-from skysieve.maps.analysis.groups import Analysis, analyse_stack
+from skysieve.maps.analysis.estimation import estimate
+from skysieve.maps.analysis.groups import Analysis, analyse
 from skysieve.maps.data.layout import Layout
 from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.settings import MapSettings
@@ -41,9 +42,15 @@ def follow_indices(first: Analysis, settings: MapSettings, journal: Journal) -> 
         flat = flat.with_layout(replace(layout, noise=noise))
         means = model.fix({p.name: v for p, v in zip(model.free, indices.fit.theta, strict=True)})
         own = replace(settings, method="likelihood")
-        if settings.cmb_filter == "auto" and not unknown.any() and _model_serves(indices, filters):
+        moments = first.refinement is not None and first.refinement.moments
+        if (
+            settings.cmb_filter == "auto"
+            and not (moments or unknown.any())
+            and _model_serves(indices, filters)
+        ):
             own = replace(own, cmb_filter="model")
-        analysis = analyse_stack(group, flat, means, own, journal)
+        found = estimate(flat, means, own, journal)
+        analysis = analyse(group, replace(found, refinement=first.refinement), own, journal)
         change = np.log(analysis.stack.layout.noise / layout.noise)[:, : layout.lmax // 8 + 3]
         if np.abs(change.mean(1)).max() < NOISE_SETTLED:
             break

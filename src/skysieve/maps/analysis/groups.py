@@ -9,7 +9,8 @@ import numpy as np
 from skysieve.core.arrays import Array
 from skysieve.core.errors import FitError, InputError
 from skysieve.core.journal import Journal
-from skysieve.maps.analysis.estimation import Estimation, estimate, estimate_alone
+from skysieve.maps.analysis.estimation import Estimation, Refinement, estimate, estimate_alone
+from skysieve.maps.analysis.refine import tolerances
 from skysieve.maps.data.channels import Observation
 from skysieve.maps.data.covariance import Binned, interpolate, measure, with_rest
 from skysieve.maps.data.prepare import prepare, stokes_groups
@@ -19,13 +20,13 @@ from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.filtering.reconstruct import Maps
 from skysieve.maps.filtering.sources import binned_sources, correlation_coefficients, source_spectra
 from skysieve.maps.filtering.uncertainty import error_maps
-from skysieve.maps.filtering.zones import measure_cmb_filter
+from skysieve.maps.filtering.zones import measure_cmb_filter, with_cmb_weights
 from skysieve.maps.fitting.fit import Fit, calibration_response
 from skysieve.maps.fitting.goodness import Goodness, goodness_of_fit
 from skysieve.maps.fitting.likelihood import Profile
 from skysieve.maps.fitting.misfit import misfit_pattern
-from skysieve.maps.model import emission
 from skysieve.maps.model.mixing import SkyModel
+from skysieve.maps.moments.weights import cmb_weights
 from skysieve.maps.settings import MapSettings
 from skysieve.maps.varying.flatten import Variation
 
@@ -60,6 +61,7 @@ class Analysis:
     excess: Array
     misfits: bool
     calibration_errors: Array
+    refinement: Refinement | None
     variation: Variation | None = None
     index_maps: dict[str, dict[str, Array]] = field(default_factory=dict)
     leaks: Array | None = None
@@ -105,18 +107,18 @@ def fit_indices(
     return estimate_alone(prepare(group, settings, journal), model, settings, journal)
 
 
-def analyse(
+def estimate_group(
     group: Observation, model: SkyModel, settings: MapSettings, journal: Journal
-) -> Analysis:
+) -> Estimation:
     with journal.stage("preparing the maps"):
         stack = prepare(group, settings, journal, eager=True)
-    return analyse_stack(group, stack, model, settings, journal)
+    return estimate(stack, model, settings, journal)
 
 
-def analyse_stack(
-    group: Observation, stack: Stack, model: SkyModel, settings: MapSettings, journal: Journal
+def analyse(
+    group: Observation, found: Estimation, settings: MapSettings, journal: Journal
 ) -> Analysis:
-    found = estimate(stack, model, settings, journal)
+    model, refinement = found.fit.model, found.refinement
     fit, stack, fitted, misfits = found.fit, found.stack, found.binned, found.misfits
     with journal.stage("filters"):
         layout, goodness = stack.layout, goodness_of_fit(Profile(fitted, fit.mixing))
@@ -128,12 +130,15 @@ def analyse_stack(
         excess = np.repeat(excess, len(model.names), -1)
         always = settings.cmb_filter == "measured"
         wanted = always or (settings.cmb_filter == "auto" and misfits and not filters.pseudoinverse)
-        if wanted and filters.cmb is not None and len(model.bands) > 1:
+        if refinement and refinement.moments and settings.cmb_filter == "auto":
+            weights = cmb_weights(refinement.fit, layout)
+            filters = with_cmb_weights(filters, stack, fitted, *weights)
+            excess[..., filters.cmb] = 1 + weights[1] / np.sum(weights[0] ** 2 * layout.noise.T, -1)
+        elif wanted and filters.cmb is not None and len(model.bands) > 1:
             measured = measure_cmb_filter(filters, stack, fitted, goodness, always=always)
             if measured:
                 filters, excess[..., filters.cmb] = measured
-        response = calibration_response(fit, fitted) if fit.response is None else fit.response
-        variance = np.sum((tolerances(group, settings)[:2, :, None] * response) ** 2, axis=(0, 1))
+        calibration = _calibration_errors(found, tolerances(group, settings))
         correlations = correlation_coefficients(binned, covariance, model.correlated)
     return Analysis(
         group,
@@ -145,16 +150,19 @@ def analyse_stack(
         filters,
         excess,
         misfits,
-        np.sqrt(variance),
+        calibration,
+        refinement,
     )
 
 
-def tolerances(group: Observation, settings: MapSettings) -> Array:
-    """[3, channel]: the priors on the gains, the bands' relative shifts, and the angles (deg)."""
-    keys = ("gain_error", "frequency_error", "angle_error")
-    return np.array(
-        [[c.tolerances.get(k, getattr(settings, k)) for c in group.channels] for k in keys]
-    )
+def _calibration_errors(found: Estimation, priors: Array) -> Array:
+    """[parameter]: under the priors[2 or more, channel], or what the data leave of them."""
+    fit, shown = found.fit, found.refinement.calibration if found.refinement else {}
+    response = calibration_response(fit, found.binned) if fit.response is None else fit.response
+    variance = np.zeros(len(fit.theta))
+    for name, prior, own in zip(("gains", "shifts"), priors, response, strict=False):
+        variance += np.sum((shown[name][1] if name in shown else np.diag(prior**2)) @ own * own, 0)
+    return np.sqrt(variance)
 
 
 def _for_sources(found: Estimation) -> Binned:
@@ -173,7 +181,7 @@ def _for_sources(found: Estimation) -> Binned:
 def _filters(
     stack: Stack, fit: Fit, sources: Array, settings: MapSettings, journal: Journal
 ) -> Filters:
-    layout, laws = stack.layout, [entry.law for entry in fit.model.components]
+    layout = stack.layout
     pseudoinverse = settings.reconstruction == "pseudoinverse"
     exact = settings.wiener == "exact" or (settings.wiener == "auto" and layout.uneven)
     if exact and not layout.white:
@@ -182,9 +190,9 @@ def _filters(
         layout=layout,
         components=fit.model.names,
         mixing=fit.mixing,
-        gain=np.ones((len(laws), layout.lmax + 2)),
+        gain=np.ones((len(fit.model.names), layout.lmax + 2)),
         sources=sources,
-        cmb=laws.index(emission.cmb) if emission.cmb in laws else None,
+        cmb=fit.model.cmb,
         exact=exact and layout.white and not pseudoinverse,
         pseudoinverse=pseudoinverse,
     )

@@ -32,6 +32,7 @@ class Layout:
     region    [pixel]: true where the model is fitted; None for everywhere.
     predictors  [channel, channel]: how each channel's holes are filled from the others.
     filter    [ell]: what the mildest of the channels' filters keeps of the sky; None for all.
+    angles    [channel]: radians by which the inputs' polarisation is turned, and the stack's not.
     """
 
     grid: Grid
@@ -47,6 +48,7 @@ class Layout:
     region: Flags | None
     predictors: Array
     filter: Array | None = None
+    angles: Array | None = None
 
     @property
     def spin(self) -> int:

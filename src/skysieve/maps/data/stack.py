@@ -183,7 +183,27 @@ def restack(layout: Layout, values: Sequence[Array]) -> Stack:
     if missing is not None:
         region = ~missing if layout.region is None else layout.region & ~missing
         layout = replace(layout, holes=holes, region=region)
-    return make_stack(layout, values)
+    return make_stack(layout, _turned_back(values, layout.angles))
+
+
+def rebuilt(stack: Stack, layout: Layout) -> Stack:
+    """The stack that `restack` would make of the same inputs for another region, or angles."""
+    values, angles = list(stack.values), layout.angles
+    if stack.low_orders and stack.removed is not None:
+        values = [
+            own + stack.low_orders.map(low) for own, low in zip(values, stack.removed, strict=True)
+        ]
+    if angles is not None and stack.layout.angles is not None:
+        angles = angles - stack.layout.angles
+    return make_stack(layout, _turned_back(values, angles))
+
+
+def _turned_back(values: Sequence[Array], angles: Array | None) -> Sequence[Array]:
+    if angles is None:
+        return values
+    cos, sin = np.cos(2 * angles), np.sin(2 * angles)
+    turns = np.array([[cos, sin], [-sin, cos]], np.float32).transpose(2, 0, 1)
+    return [turn @ own for turn, own in zip(turns, values, strict=True)]
 
 
 def filter_maps(stack: Stack, weights: Array) -> Array:

@@ -32,11 +32,8 @@ def measure_cmb_filter(
     layout, cmb = filters.layout, filters.cmb
     assert cmb is not None
 
-    def solve(bins: Binned) -> tuple[Array, Array, Array, Array]:
-        guess, foregrounds = model_weights(bins, filters.mixing, cmb)
-        return *least_variance_weights(bins, filters.mixing[:, cmb], guess), guess, foregrounds
-
-    weights, uncertain, guess, foregrounds = solve(binned)
+    guess, foregrounds = model_weights(binned, filters.mixing, cmb)
+    weights, uncertain = least_variance_weights(binned, filters.mixing[:, cmb], guess)
     total, before = (
         np.einsum("bd,bde,be->b", each, binned.covariance, each) + 1e-300
         for each in (weights, guess)
@@ -52,16 +49,39 @@ def measure_cmb_filter(
     error = goodness.excess.min() * noise + uncertain + foregrounds
     share = np.clip(1 - (noise + uncertain + foregrounds) / total, 0, 1)
 
-    outer, missing = None, union(layout.holes)
-    seen = None if missing is None else ~grow(layout.grid, missing, layout.blur)
-    if layout.region is not None and (seen is None or np.any(seen & ~layout.region)):
-        whole = measure(stack, make_weighting(replace(layout, region=seen)))
-        outer = interpolate(whole, solve(whole)[0], layout) / layout.ratio.T
+    outer = _outer_weights(filters, stack)
     inner, share, foregrounds, excess = (
         interpolate(binned, each, layout) for each in (weights, share, foregrounds, error / noise)
     )
     measured = Measured(inner / layout.ratio.T, outer, share, foregrounds)
     return replace(filters, measured=measured), excess
+
+
+def with_cmb_weights(
+    filters: Filters, stack: Stack, binned: Binned, weights: Array, foregrounds: Array
+) -> Filters:
+    """The filters with these inner weights[field, ell, channel], which leave such foregrounds."""
+    layout = filters.layout
+    centres = (weights * layout.ratio.T)[binned.field, binned.ell[:, 1].astype(int)] * binned.live
+    total = np.einsum("bd,bde,be->b", centres, binned.covariance, centres) + 1e-300
+    error = np.sum(centres**2 * np.where(binned.live, binned.noise, 0), axis=1)
+    error += foregrounds[binned.field, binned.ell[:, 1].astype(int)]
+    share = interpolate(binned, np.clip(1 - error / total, 0, 1), layout)
+    measured = Measured(weights, _outer_weights(filters, stack), share, foregrounds)
+    return replace(filters, measured=measured)
+
+
+def _outer_weights(filters: Filters, stack: Stack) -> Array | None:
+    """For all the sky that was seen; None if the fit's region is all of it."""
+    layout, missing, cmb = filters.layout, union(filters.layout.holes), filters.cmb
+    assert cmb is not None
+    seen = None if missing is None else ~grow(layout.grid, missing, layout.blur)
+    if layout.region is None or (seen is not None and not np.any(seen & ~layout.region)):
+        return None
+    whole = measure(stack, make_weighting(replace(layout, region=seen)))
+    guess = model_weights(whole, filters.mixing, cmb)[0]
+    weights = least_variance_weights(whole, filters.mixing[:, cmb], guess)[0]
+    return np.asarray(interpolate(whole, weights, layout) / layout.ratio.T)
 
 
 def measured_cmb(filters: Filters, stack: Stack) -> tuple[Array, Array | float]:

@@ -26,6 +26,7 @@ def minimise(
     start: Array,
     bounds: Array,
     spread: Array,
+    tolerance: float = TOLERANCE,
 ) -> Minimum:
     """`evaluate` gives the cost, and a function that gives its gradient and information.
 
@@ -40,7 +41,7 @@ def minimise(
         curvature, axes = np.linalg.eigh(information * np.outer(scale, scale))
         curvature, downhill = np.maximum(curvature, 1e-9), -axes.T @ (gradient * scale)
         promised = float(np.sum(downhill**2 / curvature)) / 2
-        if promised < TOLERANCE or steps == MOST_STEPS:
+        if promised < tolerance or steps == MOST_STEPS:
             return Minimum(point, cost, information, steps, promised < STALL)
         steps += 1
         while True:
@@ -52,7 +53,7 @@ def minimise(
             reach = max(reach, 2 * length) if success > 0.25 else length / 3
             if success > 0:
                 break
-            if not expected > TOLERANCE / 100:
+            if not expected > tolerance / 100:
                 return Minimum(point, cost, information, steps, promised < STALL)
         point, cost, slopes = trial, trial_cost, trial_slopes
 

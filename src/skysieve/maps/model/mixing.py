@@ -43,6 +43,11 @@ class SkyModel:
         return tuple(entry.name for entry in self.components)
 
     @property
+    def cmb(self) -> int | None:
+        """Its place among the components."""
+        return next((n for n, entry in enumerate(self.components) if entry.law is cmb), None)
+
+    @property
     def frequencies(self) -> Array:
         """[channel] in GHz."""
         return np.array([band.frequency for band in self.bands])

@@ -24,6 +24,7 @@ from skysieve.maps.outputs.write import read_written_map, write_map
 from skysieve.maps.pixels.cap import Cap
 from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
 from skysieve.maps.power.spectra import Power
+from skysieve.maps.power.tensor import Amplitude, BModes
 from skysieve.maps.varying.flatten import Variation
 
 KIND = "maps"
@@ -96,6 +97,17 @@ class Separation(ComponentMaps):
     previews: tuple[Preview, ...]
     index_maps: dict[str, dict[str, Array]] = field(default_factory=dict)
     variations: dict[str, Variation] = field(default_factory=dict)
+
+    @property
+    def b_modes(self) -> BModes | None:
+        """r and the lensing amplitude, in a polarised run."""
+        if not (found := self.summary.get("b_modes")):
+            return None
+        r, lensing = (
+            Amplitude(own["value"], own["error"], tuple(own["interval"]))
+            for own in (found["r"], found["lensing_amplitude"])
+        )
+        return BModes(r, lensing, found["chi2"], found["bands"], found["fit"])
 
     @cached_property
     def goodness(self) -> Table:

@@ -8,11 +8,14 @@ from astropy.table import Table
 
 from skysieve.core.arrays import Array
 from skysieve.core.journal import Journal
+from skysieve.maps.analysis.estimation import Refinement
 from skysieve.maps.analysis.groups import Analysis, suffix
 from skysieve.maps.filtering.reconstruct import Maps
 from skysieve.maps.filtering.zero_level import level_error
 from skysieve.maps.inputs.agreement import disagreement
 from skysieve.maps.outputs.result import Estimate
+from skysieve.maps.power.spectra import Power
+from skysieve.maps.power.tensor import BModes, fit_b_modes
 
 UNSOLVED = "The Wiener solution did not converge. Set wiener to harmonic, or mask the noisiest sky."
 
@@ -102,7 +105,9 @@ def judge(group: Analysis, ending: str, journal: Journal) -> None:
             f"The components leave much of {', '.join(names)} unexplained in {stokes}. Check every "
             "channel's unit, frequency and beam, and the list of components."
         )
-    if not goodness.fits:
+    if group.refinement and group.refinement.moments:
+        _judge_moments(group.refinement, stokes, journal)
+    elif not goodness.fits:
         weights = (
             "" if group.filters.measured is None else ", and the CMB uses measured covariances"
         )
@@ -131,14 +136,70 @@ def judge(group: Analysis, ending: str, journal: Journal) -> None:
         )
 
 
+def _judge_moments(refinement: Refinement, stokes: str, journal: Journal) -> None:
+    journal.note(
+        f"No single spectrum fits the foregrounds in {stokes}. The CMB's map and spectra allow for "
+        f"their moments in: {', '.join(refinement.moments)}."
+    )
+    if not (goodness := refinement.fit.goodness).fits:
+        journal.warn(
+            f"Even so, the reduced chi-square in {stokes} is up to {np.nanmax(goodness.chi2):.3g} "
+            "on some scales. The errors of the CMB's spectra include that excess."
+        )
+
+
+def b_modes(group: Analysis, power: Power, journal: Journal) -> BModes | None:
+    """r and the lensing amplitude, if this group has the CMB's polarisation."""
+    cmb = group.filters.cmb
+    found = None if cmb is None else fit_b_modes(power, group.filters.components[cmb])
+    if found is None:
+        return None
+    if not found.fit:
+        journal.warn(
+            f"Gravitational waves and lensing do not describe BB (chi-square {found.chi2:.3g} in "
+            f"{found.bands} bands), so the errors of r and the lensing amplitude were widened."
+        )
+    if group.refinement is None and found.r.interval[0] > 0:
+        journal.distrust(
+            "BB shows r above 0, but the foregrounds' moments could not be fitted, and may mimic "
+            "it. That needs a spare channel, no free column, and the optimal reconstruction."
+        )
+    return found
+
+
+def calibration(group: Analysis) -> dict[str, dict[str, Any]]:
+    """The channels' gains, band shifts and angles, for those that the data show."""
+    shown = group.refinement.calibration if group.refinement else {}
+    return {
+        name.removesuffix("s"): {
+            "channels": group.observation.names,
+            "value": values,
+            "error": np.sqrt(np.diag(covariance)),
+        }
+        for name, (values, covariance) in shown.items()
+    }
+
+
+def _noise_origin(group: Analysis) -> str:
+    channels = group.observation.channels
+    if any(c.variance is None and c.splits is None for c in channels):
+        return "estimated"
+    if any(c.variance is None for c in channels):
+        return "splits"
+    return "corrected" if group.refinement and group.refinement.corrects_noise else "stated"
+
+
 def quality(group: Analysis) -> dict[str, Any]:
     layout = group.filters.layout
+    tested = group.goodness.freedom.any() and not group.misfits
     return {
         "converged": group.fit.converged,
         "iterations": group.fit.iterations,
         "reduced_chi2": group.goodness.overall,
         "degrees_of_freedom": round(group.goodness.freedom.sum()),
-        "model_fits": group.goodness.fits,
+        "model_fits": group.goodness.fits if tested or not group.goodness.fits else None,
+        "noise": _noise_origin(group),
+        "moments": group.refinement.moments if group.refinement else (),
         "unexplained_share": max(group.goodness.unexplained.max(), 0),
         "fitted_fraction": 1.0 if layout.region is None else layout.region.sum() / layout.sky.size,
         "cmb_filter": "model" if group.filters.measured is None else "measured",

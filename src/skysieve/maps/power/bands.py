@@ -61,12 +61,14 @@ def decouple(window: Window, spectra: tuple[str, ...], beams: Array) -> Decoupli
     usable, measured = usable_beams(window, beams)
     gain = np.array([window.emphasis(x) * window.emphasis(y) for x, y in map(tuple, spectra)])
     gain, transfer = gain / usable.prod(axis=0), np.maximum(beams, FAINTEST_BEAM).prod(axis=0)
-    rows = np.concatenate([_rows(window, *each) for each in zip(spectra, gain, strict=True)])
+    rows = np.concatenate(
+        [response_rows(window, *each) for each in zip(spectra, gain, strict=True)]
+    )
     matrix = ((rows * transfer) @ window.members.T).reshape(len(rows), -1)
     return Decoupling(gain, rows, np.linalg.inv(matrix), measured)
 
 
-def _rows(window: Window, name: str, gain: Array) -> Array:
+def response_rows(window: Window, name: str, gain: Array) -> Array:
     """[band, spectrum, ell]; the spectra are (EE, BB) for either of those, else just `name`."""
     if window.purify and "B" in name:
         # Pure B is a scalar field times the mask, divided by the gain of two derivatives.
@@ -75,6 +77,8 @@ def _rows(window: Window, name: str, gain: Array) -> Array:
         own = window.rows(scaled, (0, 2 * name.count("E")))[0] * factor
         return np.stack([0 * own, own] if name == "BB" else [own], axis=1)
     parts = window.rows(gain, (2 * (name[0] != "T"), 2 * (name[1] != "T")))
+    if window.e_subtracted and name == "BB":
+        parts = parts * np.array([1, 0])[:, None, None]
     if name == "EB":
         parts = parts[:1] - parts[1:]
     return np.stack(list(parts[::-1] if name == "BB" else parts), axis=1)

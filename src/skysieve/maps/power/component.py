@@ -30,6 +30,7 @@ class Bands:
     noise: Array | None
     covariance: Array
     windows: dict[str, Array]
+    foregrounds: Array | None = None
 
 
 class ComponentSpectra:

@@ -1,6 +1,6 @@
 """Bandpowers of separated components: TT, EE, BB, TE, TB and EB, with their errors."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -95,18 +95,21 @@ def power_spectra(window: Window, estimates: Estimates) -> Power:
             window, fields, own, beams[:, index], noise[..., index, index], patterns
         )
         for group in component.solutions:
-            _add(power, name, component.solve(group), shifts[:, shown, ..., index])
+            add_spectra(power, name, component.solve(group), shifts[:, shown, ..., index])
     return power
 
 
-def _add(power: Power, component: str, spectra: Iterator[Bands], shifts: Array) -> None:
+def add_spectra(
+    power: Power, component: str, spectra: Iterable[Bands], shifts: Array | None = None
+) -> None:
     """`shifts` [shift, band, field, field] are those that the parameters' errors could make."""
     for bands in spectra:
         column = component if bands.name == "TT" else f"{component}_{bands.name.lower()}"
-        moved = shifts[(..., *bands.pair)]
+        moved = np.zeros((0, len(bands.values))) if shifts is None else shifts[(..., *bands.pair)]
         power.covariances[column] = bands.covariance + moved.T @ moved
         error = np.sqrt(np.abs(np.diag(power.covariances[column])))
-        for ending, values in (("", bands.values), ("_error", error), ("_noise", bands.noise)):
+        subtracted = {"_noise": bands.noise, "_foregrounds": bands.foregrounds}
+        for ending, values in {"": bands.values, "_error": error, **subtracted}.items():
             if values is not None:
                 power.columns[column + ending] = Column(values, unit="uK2")
         for source, window in bands.windows.items():

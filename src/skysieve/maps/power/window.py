@@ -1,7 +1,7 @@
 """The part of the sky, and the bands of multipoles, over which spectra are measured."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +30,7 @@ class Window:
     weights  [pixel]: the apodised mask, or None for a whole sphere or a whole periodic patch.
     edges    [band + 1]: band b holds edges[b] <= ell < edges[b + 1]. Only the bands in `shown` were
              asked for; the others take up the power that the mask brings in from outside them.
+    e_subtracted  whether the caller takes out of B what the mask makes of E.
     """
 
     grid: Grid
@@ -38,6 +39,22 @@ class Window:
     shown: slice
     apodisation: float = 0.0
     purify: bool = False
+    e_subtracted: bool = False
+
+    def with_edges(self, edges: Array) -> Window:
+        """Other bands, all shown, under the same mask."""
+        changed = replace(self, edges=edges, shown=slice(None))
+        for name in vars(self).keys() & {"_coefficients", "_derivatives", "_low_orders"}:
+            vars(changed)[name] = vars(self)[name]
+        return changed
+
+    def without_e(self) -> Window:
+        """For maps whose B has had the leak of E subtracted: it needs no wide taper."""
+        assert self.weights is not None
+        inside = self.weights > 0
+        width = min(self.apodisation, _default_taper(self.grid, inside, purify=False))
+        weights = apodise(self.grid, inside, np.radians(width))
+        return Window(self.grid, weights, self.edges, self.shown, width, e_subtracted=True)
 
     @property
     def needs_maps(self) -> bool:

@@ -1,30 +1,16 @@
 """Random skies: a Gaussian CMB, and two skewed foregrounds that correlate."""
 
-from functools import cache
-from pathlib import Path
-
 import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.maps.pixels.geometry import Grid
+from skysieve.maps.power.theory import cmb_spectra
 
 CORRELATION = 0.65  # of synchrotron and dust: eq. 20 of Bedini et al.
 CONTRAST = (0.45, 0.65)  # the rms of the logarithm of each foreground
 POLARISED_FRACTION = (0.15, 0.08)
 FOREGROUND_SLOPE = -2.9  # of C_l
 LARGE_SCALE_SLOPE = -4.8  # of C_l, for indices and noise levels
-
-
-@cache
-def _cmb_table() -> Array:
-    return np.loadtxt(Path(__file__).with_name("cmb_spectra.txt"))
-
-
-def cmb_spectra(ell: Array) -> Array:
-    """[4, ...]: C_l of TT, EE, BB and TE in uK_CMB^2."""
-    table, ell = _cmb_table(), np.asarray(ell, float)
-    found = np.array([np.interp(ell, table[:, 0], column, 0, 0) for column in table.T[1:]])
-    return np.asarray(2 * np.pi * found / np.maximum(ell * (ell + 1), 1))
 
 
 def white_modes(grid: Grid, rng: np.random.Generator, count: int = 1) -> Array:
