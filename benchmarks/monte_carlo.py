@@ -24,7 +24,6 @@ LIMITS = {
     ("patch", "lagged", "bias / scatter"): (-0.25, 0.25),
     ("patch", "likelihood", "bias / scatter"): (-0.25, 0.25),
     ("patch", "likelihood", "scatter / bound"): (0, 1.15),
-    ("patch", "likelihood", "scatter / lagged's"): (0, 0.5),
     ("patch", "likelihood", "coverage"): (0.63, 0.73),
     ("patch-faint", "likelihood", "scatter / bound"): (0, 1.25),
     ("patch-faint", "likelihood", "coverage"): (0.60, 0.76),

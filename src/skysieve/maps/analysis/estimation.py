@@ -18,6 +18,12 @@ from skysieve.maps.fitting.goodness import Goodness, goodness_of_fit
 from skysieve.maps.fitting.likelihood import Profile
 from skysieve.maps.fitting.misfit import with_regional_scatter
 from skysieve.maps.fitting.noise import NoiseModel
+from skysieve.maps.fitting.physical import (
+    collapsed,
+    prior_means,
+    with_held,
+    with_positive_correlations,
+)
 from skysieve.maps.identifiability import check_identifiable
 from skysieve.maps.model.mixing import SkyModel
 from skysieve.maps.moments.fit import CrossFit
@@ -40,15 +46,23 @@ class Refinement:
     calibration  values [channel] and their covariance, for those of "gains", "shifts" and "angles"
                  (in degrees) that the data show.
     spectra      the CMB's EE and BB.
+    remaining    where indices vary: the same fit, of the maps with that variation taken out.
     """
 
     fit: CrossFit
     calibration: dict[str, tuple[Array, Array]]
     spectra: Marginalised | None = None
+    remaining: CrossFit | None = None
 
     @property
     def corrects_noise(self) -> bool:
         return bool({"red", "scale"} & set(self.fit.point))
+
+    @property
+    def for_map(self) -> CrossFit | None:
+        """The fit that is to give the CMB map's weights, if it has seen any moment."""
+        fit = self.remaining or self.fit
+        return fit if fit.seen else None
 
     @property
     def moments(self) -> tuple[str, ...]:
@@ -80,14 +94,38 @@ def estimate(stack: Stack, model: SkyModel, settings: MapSettings, journal: Jour
         journal.note("The fit leaves out point sources that stood out of its first residuals.")
         stack = rebuilt(stack, replace(stack.layout, region=region))
         found = _estimate(stack, model, settings, journal)
+    if (apart := _kept_apart(found, stack, settings, journal)) is not found:
+        return apart
     if other := ESTIMATORS.get(settings.method):
         with journal.stage("fit"):
             return replace(found, fit=other(found.stack, model, settings, journal))
     if found.misfits and len(model.free):
         with journal.stage("fit"):
             fit = with_regional_scatter(found.fit, found.stack, found.binned, found.goodness)
-        return replace(found, fit=fit)
+            if not stack.layout.spin:
+                fit = with_positive_correlations(fit, found.binned)
+        found = replace(found, fit=fit)
     return found
+
+
+def _kept_apart(
+    found: Estimation, stack: Stack, settings: MapSettings, journal: Journal
+) -> Estimation:
+    """Fitted again if two components have collapsed onto each other. `stack` is as it was given."""
+    model = found.fit.model
+    pairs = (
+        collapsed(found.fit, found.binned) if found.misfits or found.goodness.exceeds_noise else []
+    )
+    held = np.isin(model.owners, pairs)
+    if not held.any():
+        return found
+    for first, second in pairs:
+        journal.warn(
+            f"In {stack.layout.stokes}, {model.names[first]} and {model.names[second]} collapsed "
+            "onto each other to stand in for emission that the model lacks. Add a component."
+        )
+    again = estimate(stack, model.fix(prior_means(model, held)), settings, journal)
+    return replace(again, fit=with_held(model, held, again.fit, again.binned))
 
 
 def estimate_alone(stack: Stack, model: SkyModel, settings: MapSettings, journal: Journal) -> Fit:

@@ -8,6 +8,7 @@ from skysieve.core.arrays import Array
 from skysieve.core.journal import Journal
 from skysieve.maps.analysis.estimation import estimate
 from skysieve.maps.analysis.groups import Analysis, analyse
+from skysieve.maps.analysis.refine import with_remaining_moments
 from skysieve.maps.data.layout import Layout
 from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.settings import MapSettings
@@ -42,15 +43,11 @@ def follow_indices(first: Analysis, settings: MapSettings, journal: Journal) -> 
         flat = flat.with_layout(replace(layout, noise=noise))
         means = model.fix({p.name: v for p, v in zip(model.free, indices.fit.theta, strict=True)})
         own = replace(settings, method="likelihood")
-        moments = first.refinement is not None and first.refinement.moments
-        if (
-            settings.cmb_filter == "auto"
-            and not (moments or unknown.any())
-            and _model_serves(indices, filters)
-        ):
+        if settings.cmb_filter == "auto" and not unknown.any() and _model_serves(indices, filters):
             own = replace(own, cmb_filter="model")
-        found = estimate(flat, means, own, journal)
-        analysis = analyse(group, replace(found, refinement=first.refinement), own, journal)
+        found = with_remaining_moments(first.refinement, estimate(flat, means, own, journal))
+        moments = found.refinement and found.refinement.for_map
+        analysis = analyse(group, found, settings if moments else own, journal)
         change = np.log(analysis.stack.layout.noise / layout.noise)[:, : layout.lmax // 8 + 3]
         if np.abs(change.mean(1)).max() < NOISE_SETTLED:
             break

@@ -126,12 +126,14 @@ def analyse(
         covariance = binned_sources(binned, fit.mixing, model.correlated)
         sources = source_spectra(binned, covariance, layout)
         filters = _filters(stack, fit, sources, settings, journal)
+        if misfits and layout.region is not None and layout.same_beam:
+            filters = replace(filters, confined=not filters.exact and not filters.pseudoinverse)
         excess = interpolate(fitted, goodness.excess, layout)[..., None]
         excess = np.repeat(excess, len(model.names), -1)
         always = settings.cmb_filter == "measured"
         wanted = always or (settings.cmb_filter == "auto" and misfits and not filters.pseudoinverse)
-        if refinement and refinement.moments and settings.cmb_filter == "auto":
-            weights = cmb_weights(refinement.fit, layout)
+        if refinement and refinement.for_map and settings.cmb_filter == "auto":
+            weights = cmb_weights(refinement.for_map, layout)
             filters = with_cmb_weights(filters, stack, fitted, *weights)
             excess[..., filters.cmb] = 1 + weights[1] / np.sum(weights[0] ** 2 * layout.noise.T, -1)
         elif wanted and filters.cmb is not None and len(model.bands) > 1:

@@ -13,6 +13,7 @@ from skysieve.core.journal import Journal
 from skysieve.maps.analysis.estimation import Estimation, Refinement, estimate
 from skysieve.maps.data.channels import Observation
 from skysieve.maps.data.stack import Stack, rebuilt, regrid, restack
+from skysieve.maps.fitting.goodness import SIGNIFICANT
 from skysieve.maps.moments.angles import fit_angles
 from skysieve.maps.moments.cross import CrossSpectra, cmb_window, measure_cross
 from skysieve.maps.moments.fit import CrossFit, first_guess
@@ -23,6 +24,7 @@ from skysieve.maps.power.window import Window
 from skysieve.maps.settings import MapSettings
 
 ANGLE_ROUNDS = 3
+FEWEST_SPARE = 3  # channels, to tell a fault of one of them from a misfit of the sky
 WORDS = {"gains": "gains", "shifts": "band centres", "angles": "polarisation angles"}
 
 
@@ -73,17 +75,43 @@ def refine(
     return replace(found, refinement=refinement)
 
 
+def with_remaining_moments(first: Refinement | None, flattened: Estimation) -> Estimation:
+    """For maps from which index maps have taken the variation that they resolve.
+
+    The spectra stay those of the `first` maps. Index maps have fitted some of the noise, and their
+    errors times the bright foregrounds leave power that no noise model knows of.
+    """
+    if first is not None and first.spectra is not None and first.moments:
+        cmb = flattened.fit.mixing[:, flattened.fit.model.cmb]
+        cross = measure_cross(flattened.stack, None, first.spectra.window, cmb).binned()
+        fit = select_terms(first_guess(cross, flattened.fit), np.zeros((2, len(cmb))))
+        first = replace(first, remaining=fit)
+    return replace(flattened, refinement=first)
+
+
 def _intensity(found: Estimation, priors: Array) -> Refinement | None:
-    if found.noise.size or not found.goodness.exceeds_noise:
+    spare = len(found.fit.model.bands) - len(found.fit.model.names)
+    varies = any(parameter.patch_nside for parameter in found.fit.model.free)
+    if found.noise.size or spare < FEWEST_SPARE or varies or not found.goodness.exceeds_noise:
         return None
     cross = CrossSpectra.from_binned(found.binned, found.stack.layout)
     try:
-        fit = select_terms(first_guess(cross, found.fit), priors[:2], moments=False)
+        fit = select_terms(first_guess(cross, found.fit), priors[:2])
     except np.linalg.LinAlgError:  # the sky is so far above the noise that only the profile copes
         return None
+    # Together, the faults could stand in for a component that the model lacks. So they must be of
+    # one kind, within their priors, and explain all that is left in several spare channels.
     refinement = Refinement(fit, _calibration(fit))
-    changes = refinement.calibration or refinement.corrects_noise
-    return refinement if changes and not fit.goodness.exceeds_noise else None
+    one_kind = bool(refinement.calibration) != refinement.corrects_noise
+    within = all(
+        np.all(fit.point[name] ** 2 <= SIGNIFICANT**2 * np.diag(fit.spread[name]))
+        for name in refinement.calibration
+    )
+    return (
+        refinement
+        if one_kind and within and not fit.terms.moments and not fit.goodness.exceeds_noise
+        else None
+    )
 
 
 def _polarisation(
@@ -95,9 +123,7 @@ def _polarisation(
     for rounds in range(ANGLE_ROUNDS):
         cross = measure_cross(stack, _half_difference(group, stack), window, cmb)
         fit = first_guess(cross.binned(), found.fit)
-        fit = select_terms(
-            with_free_noise(fit) if found.noise.size else fit, priors[:2], moments=True
-        )
+        fit = select_terms(with_free_noise(fit) if found.noise.size else fit, priors[:2])
         angles, covariance = fit_angles(fit, removed, prior)
         if rounds == ANGLE_ROUNDS - 1 or not is_shown(angles - removed, covariance, prior):
             break

@@ -43,6 +43,7 @@ class Filters:
     pseudoinverse  whether to weight all channels alike and filter each source alone, as Bedini et
               al. do (eqs. 15-16).
     keep_dipole  whether the CMB map loses only its mean.
+    confined  whether the Wiener filter acts only in the region of the fit.
     """
 
     layout: Layout
@@ -55,6 +56,7 @@ class Filters:
     exact: bool = False
     pseudoinverse: bool = False
     keep_dipole: bool = False
+    confined: bool = False
 
     @property
     def beams(self) -> Array:

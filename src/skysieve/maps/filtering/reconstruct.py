@@ -7,7 +7,7 @@ import numpy as np
 from skysieve.core.arrays import Array, Flags
 from skysieve.maps.data.layout import Layout
 from skysieve.maps.data.stack import Stack, filter_maps, union
-from skysieve.maps.data.weighting import last_binned
+from skysieve.maps.data.weighting import last_binned, make_weighting
 from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.filtering.pixelwise import patterns_differ, solve_pixels
 from skysieve.maps.filtering.wiener import solve_wiener
@@ -52,6 +52,8 @@ def reconstruct(filters: Filters, stack: Stack, *, wiener: bool = True) -> Maps:
     wiener = wiener and not apart
     if wiener and filters.exact:
         _exact_wiener(filters, stack, maps)
+    elif wiener and filters.confined:
+        maps.wiener = maps.unit + _confined_change(filters, stack)
     elif wiener:
         maps.wiener = filter_maps(stack, filters.with_gain(filters.wiener_weights()))
     if filters.measured is not None:
@@ -124,6 +126,17 @@ def _exact_wiener(filters: Filters, stack: Stack, maps: Maps) -> None:
     smoothed = modes.scale(solution.coefficients, filters.gain[:, None])
     maps.wiener += layout.grid.synthesise(smoothed, spin=layout.spin)
     maps.steps, maps.converged = solution.steps, solution.converged
+
+
+def _confined_change(filters: Filters, stack: Stack) -> Array:
+    """What the Wiener filter changes in the unit-response maps, in the region of the fit.
+
+    The masked sky is far brighter than the filter expects, and its misfit would ring across the
+    rest. It is so far above the noise that it needs no filter.
+    """
+    layout, taper = filters.layout, make_weighting(filters.layout).taper
+    inside = Stack(layout, tuple(own * taper for own in stack.values))
+    return filter_maps(inside, filters.with_gain(filters.wiener_weights() - filters.model_weights))
 
 
 def _replace_cmb(filters: Filters, stack: Stack, maps: Maps) -> None:

@@ -52,7 +52,7 @@ def all_moments(model: SkyModel, theta: Array) -> list[Moment]:
     steps = STEP * np.diag([p.spread for p in model.free])
     found = []
     for order, (owner, entry) in product(range(1, HIGHEST_ORDER + 1), enumerate(model.components)):
-        own = np.flatnonzero(model.owners == owner) if entry.kind == "continuum" else []
+        own = np.flatnonzero((model.owners == owner) & (entry.kind == "continuum"))
         for indices in map(list, combinations_with_replacement(own, order)):
             signs = np.array(list(product((1, -1), repeat=order)))
             with np.errstate(all="ignore"):

@@ -193,7 +193,7 @@ def _e_weights(stack: Stack, gain: Array, cmb: Array) -> Array:
     modes, live = stack.layout.grid.modes(gain.shape[1] - 1), gain.any(1)
     matched = modes.scale(stack.coefficients[live, 1, : len(modes.ell)], gain[live])
     last, weights = min(modes.lmax, last_binned(stack.layout)), np.zeros(gain.shape)
-    for low, high in pairwise(bin_edges(modes.per_ell, 2, last, MODES_A_CHANNEL * live.sum())):
+    for low, high in pairwise(bin_edges(modes.per_ell, 2, last, MODES_A_CHANNEL * len(matched))):
         span = slice(*modes.start[[low, high]])
         own = invert_scaled(mode_product(matched[:, span], modes.count[span])) @ cmb[live]
         weights[live, low:] = own[:, None] / (own @ cmb[live])
@@ -246,7 +246,8 @@ def _noise_levels(layout: Layout, window: Window) -> tuple[Array, float]:
     """[field, channel]: each noise pattern's mean under the window. Then the share of the modes
     that the window and those patterns leave independent."""
     squares = np.ones(1) if window.weights is None else window.weights.astype(float) ** 2
-    levels, shares = np.ones((2, len(layout.names))), []
+    levels = np.ones((2, len(layout.names)))
+    shares: list[float] = []
     for channel, pattern in enumerate(layout.patterns):
         weighted = squares
         if pattern is not None:

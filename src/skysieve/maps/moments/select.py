@@ -26,26 +26,31 @@ RED_PRIOR = np.array([[-1.0, -2.0, 0.0], [3.0, 1.0, 0.2]])  # means and widths; 
 STANDARD = np.array([[0.0, 1.0], [0.1, 0.05]])  # the same, of r and the lensing amplitude
 
 
-def select_terms(fit: CrossFit, tolerances: Array, *, moments: bool) -> CrossFit:
-    """tolerances[2, channel] are the priors on the gains and on the bands' relative shifts."""
+def select_terms(fit: CrossFit, tolerances: Array) -> CrossFit:
+    """tolerances[2, channel] are the priors on the gains and on the bands' relative shifts.
+
+    In intensity it stops at the first moment: there they only compete with the instrument's terms.
+    """
+    polarised = bool(fit.cross.field.any())
     fit = fit.solved()
     while True:
-        trials = [*_instrument_trials(fit, tolerances), *_red_trials(fit)]
-        trials += _moment_trials(fit) if moments else []
+        trials = [*_moment_trials(fit), *_instrument_trials(fit, tolerances), *_red_trials(fit)]
         ranked = sorted(trials, key=lambda trial: -trial[0])[:MOST_TRIED]
         tried = (trial.solved() for significance, trial in ranked if significance > CALLED_FOR)
         best = max(tried, key=lambda trial: trial.evidence, default=fit)
         if not best.evidence > fit.evidence:
             break
+        if best.terms.moments and not polarised:
+            return best
         fit = _about_its_theta(best)
     fit = replace(fit, seen=len(fit.terms.moments))
-    fit = _with_unseen_moments(fit) if moments else fit
+    fit = _with_unseen_moments(fit) if polarised else fit
     for name in ("shifts", "gains", "scale"):  # a later term may have taken the place of one
         if name in fit.point and not is_shown(
             fit.point[name], fit.errors_of(name), fit.spread[name]
         ):
             fit = fit.without(name).solved()
-    return _steadied(fit) if moments else fit
+    return _steadied(fit) if polarised else fit
 
 
 def with_free_noise(fit: CrossFit) -> CrossFit:

@@ -13,6 +13,7 @@ from skysieve.maps.analysis.groups import Analysis, suffix
 from skysieve.maps.filtering.reconstruct import Maps
 from skysieve.maps.filtering.zero_level import level_error
 from skysieve.maps.inputs.agreement import disagreement
+from skysieve.maps.fitting.physical import collapsed
 from skysieve.maps.outputs.result import Estimate
 from skysieve.maps.power.spectra import Power
 from skysieve.maps.power.tensor import BModes, fit_b_modes
@@ -99,6 +100,11 @@ def judge(group: Analysis, ending: str, journal: Journal) -> None:
             )
         elif estimate.status == "prior":
             journal.warn(f"The data say too little of {name}: it rests on a prior.")
+    for pair in collapsed(fit, group.binned) if group.misfits else ():
+        journal.distrust(
+            "In {}, the maps of {} and {} cancel each other: the channels cannot keep them apart. "
+            "Remove one, or check their parameters.".format(stokes, *np.take(fit.model.names, pair))
+        )
     if group.misfits and goodness.unexplained.max() > MOST_UNEXPLAINED:
         names = np.array(group.observation.names)[goodness.unexplained > MOST_UNEXPLAINED]
         journal.distrust(
