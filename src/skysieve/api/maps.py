@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 import astropy.units as u
+import numpy as np
 from numpy.typing import ArrayLike
 
 from skysieve.api.keywords import options_of, public
 from skysieve.api.result import Result, call, used
+from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError, suggest
 from skysieve.core.journal import Journal
 from skysieve.core.settings import convert
@@ -33,6 +35,9 @@ from skysieve.report.page import Page
 type Channels = str | Path | Sequence[str | Path | Channel]
 
 
+ArrayUnit = Literal["uK_CMB", "uK_RJ"]
+
+
 class AppliedMaps(ComponentMaps, Result):
     """Component maps, from `apply_filters` or `read_result`.
 
@@ -45,6 +50,8 @@ class AppliedMaps(ComponentMaps, Result):
         is in uK_CMB, and a foreground in uK_RJ at its own frequency.
     descriptions : dict
         By component: its map's `unit`, `frequency` in GHz, and `beam`.
+    power
+        The maps' spectra in the separation's bands, with no noise subtracted.
     grid, stokes
         The pixels, HEALPix in RING order or an image's row by row; and "I", "QU" or "IQU".
 
@@ -195,8 +202,9 @@ def separate_maps(
 @public()
 def apply_filters(
     result: Separation | str | Path,
-    channels: Channels,
+    channels: Channels | Array | Sequence[Array],
     *,
+    unit: ArrayUnit | None = None,
     threads: int | None = None,
     progress: bool = False,
 ) -> AppliedMaps:
@@ -206,8 +214,11 @@ def apply_filters(
     ----------
     result : MapResult or path
         A separation, or its folder.
-    channels : path, or list of paths and Channel
-        The same channels on the same grid: splits, noise or simulations.
+    channels : path, list of paths and Channel, or arrays
+        The same channels on the same grid: splits, noise or simulations. Bare arrays are in the
+        order of the result's channels, each [stokes, pixel] in RING order or [stokes, y, x].
+    unit : {"uK_CMB", "uK_RJ"}, optional
+        Of bare arrays, which need it.
     threads : int, optional
         The number of cores to use. Default: all.
     progress : bool
@@ -231,6 +242,8 @@ def apply_filters(
     """
     if not isinstance(result, Separation):
         result = convert("result", result, Path)
+    if unit is not None:
+        channels = apply.array_channels(result, _arrays(channels), convert("unit", unit, ArrayUnit))
     return call(partial(run_apply, result, channels), threads, progress)
 
 
@@ -244,6 +257,11 @@ def run_maps(
     result = MapResult._adopt(separate(*inputs, journal))
     for name in result.fitted:
         journal.say(f"{name} = {estimate_words(result.summary['parameters'][name])}", "bold")
+    if found := result.b_modes:
+        r, lensing = found.r, found.lensing_amplitude
+        interval = "{:.2g} to {:.2g} at 95%".format(*r.interval)
+        journal.say(f"r = {r.value:.2g} +- {r.error:.2g} ({interval})", "bold")
+        journal.say(f"lensing amplitude = {lensing.value:.3g} +- {lensing.error:.2g}", "bold")
     return result
 
 
@@ -257,6 +275,13 @@ def run_apply(result: Separation | str | Path, channels: Any, journal: Journal) 
         options = {name: summary["settings"][name] for name in kept}
         observation = load_observation(_checked(channels), journal, **options)
     return AppliedMaps._adopt(apply.apply_filters(source, observation, journal))
+
+
+def _arrays(channels: Any) -> list[Array]:
+    arrays = list(_checked(channels)) if isinstance(channels, Iterable) else [channels]
+    if not all(isinstance(each, np.ndarray) and not hasattr(each, "unit") for each in arrays):
+        raise InputError("unit", "it is only for bare arrays", "Leave it out")
+    return arrays
 
 
 def _checked(channels: Any) -> Any:

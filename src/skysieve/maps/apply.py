@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,17 +11,22 @@ from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal
 from skysieve.core.summary import make_summary
-from skysieve.maps.data.channels import ChannelMap, Observation
+from skysieve.maps.analysis.bandpowers import plain_power, spectra_window
+from skysieve.maps.data.channels import Channel, ChannelMap, Observation
 from skysieve.maps.data.stack import regrid, restack
 from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.filtering.reconstruct import reconstruct
+from skysieve.maps.model.emission import cmb
 from skysieve.maps.outputs.native import as_the_inputs
 from skysieve.maps.outputs.previews import Preview
 from skysieve.maps.outputs.result import APPLIED_KIND, ComponentMaps, Separation, read_stored
 from skysieve.maps.outputs.verdict import UNSOLVED
+from skysieve.maps.pixels.frames import FRAME_NAMES
+from skysieve.maps.settings import MapSettings
 from skysieve.maps.varying.flatten import flatten
 
 FREQUENCY_TOLERANCE = 0.01
+SPECTRA_SETTINGS = ("lmax", "bins", "apodisation", "purify")
 
 
 def apply_filters(
@@ -35,7 +41,7 @@ def apply_filters(
     ):
         cause = f"it is {own}, and the result {stored['grid']}"
         raise InputError(observation.source, cause, "Give maps on the result's grid")
-    units, wieners, groups = [], [], []
+    made, groups = [], []
     with journal.stage("maps"):
         for filters, preview in zip(stored["filters"], stored["previews"], strict=True):
             layout = filters.layout
@@ -57,8 +63,11 @@ def apply_filters(
             maps = reconstruct(replace(filters, layout=stack.layout), stack)
             if not maps.converged:
                 journal.distrust(UNSOLVED)
-            units.append(maps.unit)
-            wieners.append(maps.wiener)
+            made.append(maps)
+    with journal.stage("power spectra"):
+        asked = MapSettings(**{key: stored["summary"]["settings"][key] for key in SPECTRA_SETTINGS})
+        window = spectra_window([filters.layout for filters in stored["filters"]], asked)
+        power = plain_power(stored["filters"], made, window)
     summary = make_summary(
         APPLIED_KIND,
         journal,
@@ -68,11 +77,33 @@ def apply_filters(
         parameters=stored["summary"]["parameters"],
         components=stored["descriptions"],
     )
-    unit, wiener = (by_component(stored["filters"], each) for each in (units, wieners))
+    unit = by_component(stored["filters"], [own.unit for own in made])
+    wiener = by_component(stored["filters"], [own.wiener for own in made])
     applied = ComponentMaps(
-        stored["grid"], stored["stokes"], stored["descriptions"], unit, wiener, summary
+        stored["grid"], stored["stokes"], stored["descriptions"], unit, wiener, summary, power=power
     )
     return as_the_inputs(applied, observation.native, groups)
+
+
+def array_channels(result: Separation | Path, arrays: Any, unit: str) -> list[Channel]:
+    """Bare arrays, one for each of the result's channels in turn, all in uK_CMB or in uK_RJ."""
+    stored = read_stored(result) if isinstance(result, Path) else vars(result)
+    filters, preview, grid = stored["filters"][0], stored["previews"][0], stored["grid"]
+    if len(arrays) != len(preview.names):
+        cause = f"there are {len(arrays)} arrays for {len(preview.names)} channels"
+        raise InputError("channels", cause, f"Give them in this order: {', '.join(preview.names)}")
+    factors = cmb(preview.frequencies) if unit == "uK_CMB" else np.ones(len(arrays))
+    if unit == "uK_CMB" and filters.cmb is not None:  # its column knows of any bandpass
+        gains = stored["summary"].get("calibration", {}).get(preview.stokes, {}).get("gain")
+        factors = filters.mixing[:, filters.cmb] / np.exp(gains["value"] if gains else 0)
+    where: dict[str, Any] = {"ordering": "ring", "frame": grid.frame and FRAME_NAMES[grid.frame]}
+    if grid.has_border and stored["summary"]["settings"]["patch_centre"] is None:
+        side = f"{np.degrees(np.sqrt(grid.pixel_area))} deg"
+        where = {"pixel_size": side} if grid.wcs is None else {"wcs": grid.wcs}
+    return [
+        Channel(values * np.float32(factor), f"{ghz} GHz", "uK_RJ", **where)
+        for values, factor, ghz in zip(arrays, factors, preview.frequencies, strict=True)
+    ]
 
 
 def by_component(filters: Sequence[Filters], maps: Sequence[Array | None]) -> dict[str, Array]:

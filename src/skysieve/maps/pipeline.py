@@ -103,6 +103,8 @@ def _analyse_groups(
 ) -> tuple[list[Analysis], Window]:
     """Intensity and polarisation are fitted apart, but share the window of the spectra."""
     split = stokes_groups(observation, model)
+    if left_out := [name for name in model.names if name not in split[-1][1].names]:
+        journal.note(f"Not polarised, and so left out of Q and U: {', '.join(left_out)}.")
     first = [estimate_group(*group, settings, journal) for group in split]
     with journal.stage("power spectra"):
         window = spectra_window([found.stack.layout for found in first], settings)

@@ -89,6 +89,7 @@ def test_a_fixed_parameter_is_kept_and_reported():
     result = run(simulated, model=simulated.model.fix({"dust.beta": simulated.theta[1]}))
     assert result.fitted == ("synchrotron.beta",)
     expected = {"value": simulated.theta[1], "error": 0, "unit": "", "status": "fixed"}
+    expected["calibration_error"] = 0
     assert result.summary["parameters"]["dust.beta"] == expected
 
 

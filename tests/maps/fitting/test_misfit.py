@@ -84,12 +84,12 @@ def test_errors_grow_with_the_misfit_and_where_it_is():
     assert result.goodness["chi2"][0] > 10 * result.goodness["chi2"][-1]
 
 
-def test_understated_noise_raises_the_errors_and_keeps_the_models_filter():
+def test_understated_noise_is_corrected_and_keeps_the_models_filter():
     simulated = sky("planck")
     result = run(simulated, changed(simulated.observe(), variance=lambda _, c: c.variance / 2))
     quality = result.summary["quality"]["I"]
-    assert (quality["cmb_filter"], quality["model_fits"]) == ("model", False)
-    assert quality["reduced_chi2"] == pytest.approx(2, rel=0.05)
+    assert (quality["cmb_filter"], quality["noise"]) == ("model", "corrected")
+    assert quality["reduced_chi2"] == pytest.approx(1, rel=0.05)
     assert rms(miss(simulated, result) / result.errors["cmb"]) == pytest.approx(1, abs=0.05)
 
 

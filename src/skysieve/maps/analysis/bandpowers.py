@@ -10,6 +10,7 @@ from skysieve.core.arrays import Array
 from skysieve.maps.analysis.groups import Analysis
 from skysieve.maps.data.layout import Layout
 from skysieve.maps.data.stack import regrid, restack, union
+from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.filtering.reconstruct import Maps, reconstruct
 from skysieve.maps.filtering.uncertainty import leakage
 from skysieve.maps.pixels.linear import diagonal, mix_modes, transpose
@@ -36,12 +37,12 @@ def spectra_window(layouts: Sequence[Layout], settings: MapSettings) -> Window:
 
 def component_power(groups: Sequence[Analysis], maps: Sequence[Maps], window: Window) -> Power:
     """Every spectrum: those of the splits' cross, if every channel has them."""
-    estimates = _describe(groups, maps, window)
+    every, estimates = [group.filters for group in groups], _describe(groups, maps, window)
     reach = min(group.filters.layout.lmax for group in groups)
 
     def with_maps(sets: Sequence[Maps]) -> Estimates:
         return replace(
-            estimates, maps=_join(groups, list(map(_planes, groups, sets, strict=True)), 1)
+            estimates, maps=_join(every, list(map(_planes, every, sets, strict=True)), 1)
         )
 
     if all(channel.splits for group in groups for channel in group.observation.channels):
@@ -51,7 +52,7 @@ def component_power(groups: Sequence[Analysis], maps: Sequence[Maps], window: Wi
         estimates = with_maps(maps)
     else:
         coefficients = [_coefficients(group, window) for group in groups]
-        estimates = replace(estimates, coefficients=_join(groups, coefficients, 1))
+        estimates = replace(estimates, coefficients=_join(every, coefficients, 1))
     power = power_spectra(window, estimates)
     last = groups[-1]
     if last.refinement and last.refinement.spectra and last.filters.cmb is not None:
@@ -63,9 +64,26 @@ def component_power(groups: Sequence[Analysis], maps: Sequence[Maps], window: Wi
     return power
 
 
+def plain_power(every: Sequence[Filters], maps: Sequence[Maps], window: Window) -> Power:
+    """The spectra of these maps as they are: corrected for beam and mask, but for no noise."""
+    ell = np.arange(window.lmax + 1)
+    beams = [
+        np.array([own.beams[:, np.minimum(ell, own.layout.lmax + 1)]] * len(own.layout.stokes))
+        for own in every
+    ]
+    planes = _join(every, list(map(_planes, every, maps, strict=True)), 1)
+    stokes = "".join(own.layout.stokes for own in every)
+    estimates = Estimates(every[0].components, stokes, _join(every, beams, 1), maps=planes)
+    power = power_spectra(window, estimates)
+    for name in set(estimates.names) - set(every[-1].components):
+        _drop_polarisation(power, name)
+    return power
+
+
 def _describe(groups: Sequence[Analysis], maps: Sequence[Maps], window: Window) -> Estimates:
     """All but the maps themselves."""
     ell, beams, noises, misfits, leaks = np.arange(window.lmax + 1), [], [], [], []
+    every = [group.filters for group in groups]
     before, total = 0, sum(len(group.fit.theta) for group in groups)
     for group, own in zip(groups, maps, strict=True):
         filters, noise = group.filters, _noise(group, own, window)
@@ -84,19 +102,19 @@ def _describe(groups: Sequence[Analysis], maps: Sequence[Maps], window: Window) 
     return Estimates(
         groups[0].filters.components,
         "".join(group.filters.layout.stokes for group in groups),
-        beam=_join(groups, beams, 1),
-        noise=_join(groups, noises, 2, 3),
-        leakage=_join(groups, leaks, 3, 4).swapaxes(0, 1),
-        misfit=_join(groups, misfits, 2),
+        beam=_join(every, beams, 1),
+        noise=_join(every, noises, 2, 3),
+        leakage=_join(every, leaks, 3, 4).swapaxes(0, 1),
+        misfit=_join(every, misfits, 2),
         variance=_variances(groups, maps),
     )
 
 
-def _join(groups: Sequence[Analysis], arrays: Sequence[Array], *axes: int) -> Array:
+def _join(filters: Sequence[Filters], arrays: Sequence[Array], *axes: int) -> Array:
     """Along the first axis, with zeros on `axes` for the components that a group lacks."""
-    names, found = groups[0].filters.components, []
-    for group, array in zip(groups, arrays, strict=True):
-        own = [names.index(name) for name in group.filters.components]
+    names, found = filters[0].components, []
+    for each, array in zip(filters, arrays, strict=True):
+        own = [names.index(name) for name in each.components]
         for axis in axes if len(own) < len(names) else ():
             shape = (*array.shape[:axis], len(names), *array.shape[axis + 1 :])
             wider = np.zeros(shape, array.dtype)
@@ -112,9 +130,9 @@ def _coefficients(group: Analysis, window: Window) -> Array:
     return mix_modes(weights, group.stack.coefficients, modes).swapaxes(0, 1)
 
 
-def _planes(group: Analysis, maps: Maps) -> Array:
+def _planes(filters: Filters, maps: Maps) -> Array:
     """[stokes, component, pixel], without the gradient that a dipole leaves across a patch."""
-    layout, unit = group.filters.layout, maps.unit
+    layout, unit = filters.layout, maps.unit
     if layout.padded:
         unit = np.nan_to_num(unit)
         LowOrders(layout.grid, layout.region, gradient=True).remove(unit)

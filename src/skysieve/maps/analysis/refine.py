@@ -65,7 +65,7 @@ def refine(
         )
         layout = replace(layout, noise=layout.noise * factors[0])
         kind = "has a 1/f part" if "red" in fit.point else "is not at the stated level"
-        journal.note(f"The noise in {group.stokes} {kind}, so it was fitted for each channel.")
+        journal.warn(f"The noise in {group.stokes} {kind}, so it was fitted for each channel.")
     if names or (refinement.corrects_noise and not found.noise.size):
         if {"gains", "shifts"} & set(fit.point):
             model = model.calibrated(fit.point.get("gains", 0.0), fit.point.get("shifts", 0.0))

@@ -249,6 +249,12 @@ def _allow_for_misfit(
     return problem, problem.solve(best.point)
 
 
+def weakest(errors: Array, spread: Array, on_bound: Flags) -> int | None:
+    """The parameter that most needs to rest on its prior, if any does. For either estimator."""
+    need = errors / spread / np.where(on_bound, FAINT_AT_BOUND, FAINT)
+    return int(need.argmax()) if np.any(need > 1) else None
+
+
 def _release_priors(problem: _Problem, cautious: Minimum) -> tuple[_Problem, Minimum]:
     """Keep the fall-back prior only on the parameters that need it, the worst first."""
     size, spread, bounds = problem.size, problem.spread, problem.model.bounds
@@ -256,11 +262,10 @@ def _release_priors(problem: _Problem, cautious: Minimum) -> tuple[_Problem, Min
     problem = replace(problem, faint=np.zeros(size, bool))
     while True:
         errors = np.sqrt(np.abs(np.diag(invert_scaled(data + problem.prior[1]))))[:size]
-        need = errors / spread * ~problem.faint / FAINT
-        if not np.any(need > 1):
+        errors[problem.faint] = 0
+        if (weak := weakest(errors, spread, np.zeros(size, bool))) is None:
             best = problem.solve(cautious.point)
             inside = (bounds[:, 0] < best.point[:size]) & (best.point[:size] < bounds[:, 1])
-            need = errors / spread * ~problem.faint * ~inside / FAINT_AT_BOUND
-            if not np.any(need > 1):
+            if (weak := weakest(errors, spread, ~inside)) is None:
                 return problem, best
-        problem = replace(problem, faint=problem.faint | (np.arange(size) == need.argmax()))
+        problem = replace(problem, faint=problem.faint | (np.arange(size) == weak))

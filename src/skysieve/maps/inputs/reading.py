@@ -187,7 +187,9 @@ def read_mask(given: Any, grid: Grid, like: Source, journal: Journal) -> Flags:
         mask = carry_mask(mask, source.grid, grid)
     elif grid.wcs is not None and grid.frame is not None:
         samples = source.grid.pixels_at(patch_samples(grid, source.grid.frame))
-        mask = np.asarray(mask[samples].all(axis=0))
+        if mask.any() and not (mask := np.asarray(mask[samples].all(axis=0))).any():
+            remedy = "Move patch_centre, or leave the mask out"
+            raise InputError(source.name, "it masks the whole of the patch", remedy)
     else:
         check_same_grid(source, like)
     if not mask.any():

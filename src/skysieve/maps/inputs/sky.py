@@ -53,6 +53,8 @@ def run_model(
         journal.note(f"Components chosen from the frequencies: {', '.join(listed)}")
     entries = [_configured(entry, run) for entry in listed]
     names = [entry.name for entry in entries]
+    if left_out := [str(name) for name in run.components or () if name not in names]:
+        journal.note(f"These components of {run.source} are left out: {', '.join(left_out)}")
     for name in run.tables.keys() - {*names, *(run.components or ())}:
         remedy = "Add it to components" if name in BUILT_IN else suggest(name, [*names, "channel"])
         raise InputError(run.source, f"[{name}] is not one of its components", remedy)

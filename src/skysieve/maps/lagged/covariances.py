@@ -54,7 +54,7 @@ def measure_lags(
         raise InputError("mask", "no pixel in it has data in every channel", "Mask less of the sky")
     measured: Lags
     if isinstance(grid, Flat):
-        measured = PatchLags(grid, maps, inside, _shifts(grid, lags))
+        measured = PatchLags(grid, maps, inside, _shifts(grid, lags, inside))
     else:
         centred = np.stack(maps, axis=1, dtype=np.result_type(*maps, np.float32))
         np.copyto(centred, 0, where=~inside)
@@ -79,8 +79,10 @@ def _angles(grid: Grid, lags: Sequence[float] | Array | None) -> Array:
     return np.unique(np.r_[0.0, angles])
 
 
-def _shifts(grid: Flat, lags: Sequence[float] | Array | None) -> Array:
-    step = int(np.clip(min(grid.shape) // 12, 1, PAPER_STEP_PIXELS))
+def _shifts(grid: Flat, lags: Sequence[float] | Array | None, inside: Flags) -> Array:
+    # The grid may be padded, or mostly masked: what counts is the extent of the usable pixels.
+    side = min(np.count_nonzero(inside.reshape(grid.shape).any(axis)) for axis in (0, 1))
+    step = int(np.clip(side // 12, 1, PAPER_STEP_PIXELS))
     given = PAPER_STEPS * step if lags is None else np.asarray(lags, float)
     count = given.size**2 if given.ndim < 2 else len(given)
     refuse_above("lags", "lags", count, MOST_LAGS, "Use fewer")

@@ -9,7 +9,7 @@ from skysieve.core.arrays import Array, Flags
 from skysieve.core.errors import InputError
 from skysieve.core.journal import Journal
 from skysieve.maps.data.stack import Stack
-from skysieve.maps.fitting.fit import FAINT, FAINT_AT_BOUND, Fit
+from skysieve.maps.fitting.fit import Fit, weakest
 from skysieve.maps.identifiability import check_identifiable, count_unknowns
 from skysieve.maps.lagged.covariances import Lags, measure_lags
 from skysieve.maps.lagged.estimator import (
@@ -39,11 +39,9 @@ def fit_lagged(stack: Stack, model: SkyModel, settings: MapSettings, journal: Jo
             reduced, measured, noise, correlated=correlated, alternating=alternating
         )
         inside = (reduced.bounds[:, 0] < fit.theta) & (fit.theta < reduced.bounds[:, 1])
-        need = np.sqrt(np.diag(fit.covariance)) / priors[~held, 1]
-        need /= np.where(inside, FAINT, FAINT_AT_BOUND)
-        if not np.any(need > 1):
+        if (weak := weakest(np.sqrt(np.diag(fit.covariance)), priors[~held, 1], ~inside)) is None:
             break
-        held[np.flatnonzero(~held)[np.argmax(need)]] = True
+        held[np.flatnonzero(~held)[weak]] = True
 
     if np.any(fit.disagreement > 1):
         journal.warn(

@@ -43,6 +43,8 @@ def select_terms(fit: CrossFit, tolerances: Array) -> CrossFit:
         if best.terms.moments and not polarised:
             return best
         fit = _about_its_theta(best)
+    if "red" in fit.point and next(reversed(fit.point)) != "red":
+        fit = max(fit, fit.without("red").solved(), key=lambda each: each.evidence)
     fit = replace(fit, seen=len(fit.terms.moments))
     fit = _with_unseen_moments(fit) if polarised else fit
     for name in ("shifts", "gains", "scale"):  # a later term may have taken the place of one

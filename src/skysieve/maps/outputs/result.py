@@ -17,7 +17,7 @@ from skysieve.maps.analysis.beams import MapDescription
 from skysieve.maps.data.layout import Layout
 from skysieve.maps.densities import Density
 from skysieve.maps.filtering.filters import Filters, Measured
-from skysieve.maps.outputs.power import read_power, write_power
+from skysieve.maps.outputs.power import TABLE_NAME, read_power, write_power
 from skysieve.maps.outputs.previews import Preview
 from skysieve.maps.outputs.storage import read_tree, write_tree
 from skysieve.maps.outputs.write import read_written_map, write_map
@@ -54,7 +54,7 @@ class ComponentMaps:
     """Maps by component, each [stokes, pixel] on `grid` and NaN where there are too few data.
 
     `maps` have unit response, and `wiener` the least mean-square error. In an IQU run, a component
-    that is not polarised has only I.
+    that is not polarised has only I. `power` is None only if it was stored without.
     """
 
     grid: Grid
@@ -63,6 +63,7 @@ class ComponentMaps:
     maps: dict[str, Array]
     wiener: dict[str, Array]
     summary: Summary
+    power: Power | None = field(kw_only=True)
 
     @property
     def components(self) -> tuple[str, ...]:
@@ -90,7 +91,7 @@ class Separation(ComponentMaps):
     fitted: tuple[str, ...]
     covariance: Array
     correlations: dict[str, Array]
-    power: Power
+    power: Power = field(kw_only=True)
     chi2: Table
     densities: dict[str, Density]
     filters: tuple[Filters, ...]
@@ -136,7 +137,7 @@ _CLASSES = {
 
 
 def write_component_maps(result: ComponentMaps, folder: Path) -> None:
-    """NAME.fits and NAME_wiener.fits for each component."""
+    """NAME.fits and NAME_wiener.fits for each component, and the spectra."""
     files: list[tuple[str, str, dict[str, Array]]] = []
     for name in result.components:
         layers = {name: result.maps[name]}
@@ -161,12 +162,13 @@ def write_component_maps(result: ComponentMaps, folder: Path) -> None:
         write_map(folder / f"{name}{suffix}.fits", result.grid, planes, about.unit, cards)
 
     thread_map(write, files)
+    if result.power is not None:
+        write_power(result.power, folder)
 
 
 def write_separation(result: Separation, folder: Path) -> None:
     """Everything but summary.json."""
     write_component_maps(result, folder)
-    write_power(result.power, folder)
     write_ecsv(result.chi2, folder / GOODNESS_NAME)
     for name, layers in result.index_maps.items():
         write_map(folder / _index_file(name), result.grid, layers, _index_units(result, name))
@@ -185,7 +187,10 @@ def read_component_maps(folder: Path) -> ComponentMaps:
     descriptions = {name: MapDescription(**about) for name, about in summary["components"].items()}
     grid, found = _read_maps(folder, descriptions)
     stokes = summary["settings"]["stokes"]
-    return ComponentMaps(grid, stokes, descriptions, found["maps"], found["wiener"], summary)
+    power = read_power(folder) if (folder / TABLE_NAME).exists() else None
+    return ComponentMaps(
+        grid, stokes, descriptions, found["maps"], found["wiener"], summary, power=power
+    )
 
 
 def read_separation(folder: Path) -> Separation:

@@ -12,8 +12,8 @@ from skysieve.maps.analysis.estimation import Refinement
 from skysieve.maps.analysis.groups import Analysis, suffix
 from skysieve.maps.filtering.reconstruct import Maps
 from skysieve.maps.filtering.zero_level import level_error
-from skysieve.maps.inputs.agreement import disagreement
 from skysieve.maps.fitting.physical import collapsed
+from skysieve.maps.inputs.agreement import disagreement
 from skysieve.maps.outputs.result import Estimate
 from skysieve.maps.power.spectra import Power
 from skysieve.maps.power.tensor import BModes, fit_b_modes
