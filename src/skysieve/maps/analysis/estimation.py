@@ -60,9 +60,9 @@ class Refinement:
 
     @property
     def for_map(self) -> CrossFit | None:
-        """The fit that is to give the CMB map's weights, if it has seen any moment."""
+        """The fit that is to give the CMB map's weights, if it has seen a moment, gain or shift."""
         fit = self.remaining or self.fit
-        return fit if fit.seen else None
+        return fit if self.spectra and (fit.seen or {"gains", "shifts"} & set(fit.point)) else None
 
     @property
     def moments(self) -> tuple[str, ...]:

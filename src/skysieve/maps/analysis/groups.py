@@ -21,7 +21,8 @@ from skysieve.maps.filtering.reconstruct import Maps
 from skysieve.maps.filtering.sources import binned_sources, correlation_coefficients, source_spectra
 from skysieve.maps.filtering.uncertainty import error_maps
 from skysieve.maps.filtering.zones import measure_cmb_filter, with_cmb_weights
-from skysieve.maps.fitting.fit import Fit, calibration_response
+from skysieve.maps.fitting.calibration import calibration_information, calibration_response
+from skysieve.maps.fitting.fit import Fit
 from skysieve.maps.fitting.goodness import Goodness, goodness_of_fit
 from skysieve.maps.fitting.likelihood import Profile
 from skysieve.maps.fitting.misfit import misfit_pattern
@@ -158,13 +159,19 @@ def analyse(
 
 
 def _calibration_errors(found: Estimation, priors: Array) -> Array:
-    """[parameter]: under the priors[2 or more, channel], or what the data leave of them."""
-    fit, shown = found.fit, found.refinement.calibration if found.refinement else {}
-    response = calibration_response(fit, found.binned) if fit.response is None else fit.response
-    variance = np.zeros(len(fit.theta))
-    for name, prior, own in zip(("gains", "shifts"), priors, response, strict=False):
-        variance += np.sum((shown[name][1] if name in shown else np.diag(prior**2)) @ own * own, 0)
-    return np.sqrt(variance)
+    """[parameter]: under priors[2 or more, channel] on the gains and frequencies. Where the data
+    have been shown to need no more of those errors, they narrow the priors."""
+    fit, widths = found.fit, priors[:2].ravel()
+    if not len(fit.theta):
+        return np.zeros(0)
+    binned = found.binned.with_noise(found.binned.noise * found.goodness.excess[:, None])
+    response = calibration_response(fit, binned) if fit.response is None else fit.response
+    response = response.reshape(len(widths), -1) * widths[:, None]
+    if not found.noise.size and (found.refinement or not found.goodness.exceeds_noise):
+        information = calibration_information(fit, binned) * np.outer(widths, widths)
+        values, vectors = np.linalg.eigh(information)
+        response = vectors.T @ response / np.sqrt(1 + np.maximum(values, 0))[:, None]
+    return np.asarray(np.linalg.norm(response, axis=0))
 
 
 def _for_sources(found: Estimation) -> Binned:

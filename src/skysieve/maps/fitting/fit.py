@@ -22,7 +22,6 @@ FAINT_AT_BOUND = 0.5  # the same, for one that has run into a bound
 WIDE_PRIOR = 100.0  # spreads: keeps the arithmetic finite, and moves no fit
 FAR = 3.0  # spreads, to the other starting points
 MOST_RESTARTS = 8  # parameters
-CALIBRATION_STEP = 1e-5
 PAIR_STEP = 1e-7  # spreads, for differences
 
 
@@ -63,7 +62,7 @@ class Fit:
 
 
 @dataclass(frozen=True, eq=False)
-class _Problem:
+class Problem:
     """The cost over theta and then the noise's parameters. `faint` marks fall-back priors."""
 
     binned: Binned
@@ -163,7 +162,7 @@ class _Problem:
 def fit_binned(binned: Binned, model: SkyModel) -> tuple[Fit, NoiseModel]:
     """The parameters, and the noise of any channel that states none (NaN in `binned.noise`)."""
     cautious = np.ones(len(model.free), bool)
-    problem, best = _fit_noise(_Problem(binned, model, NoiseModel.known(), cautious))
+    problem, best = _fit_noise(Problem(binned, model, NoiseModel.known(), cautious))
     goodness = goodness_of_fit(problem.profile(best.point))
     if not goodness.fits:
         best = _try_other_starts(problem, best)
@@ -185,27 +184,7 @@ def fit_binned(binned: Binned, model: SkyModel) -> tuple[Fit, NoiseModel]:
     return fit, noise
 
 
-def calibration_response(fit: Fit, binned: Binned) -> Array:
-    """As `Fit.response`: one Newton step for each channel whose sky is made a little brighter."""
-    model, channels = fit.model, np.eye(len(fit.model.bands))
-    if not model.free:
-        return np.zeros((2, len(channels), 0))
-    faint = np.array([parameter.name in fit.on_prior for parameter in model.free])
-    problem = _Problem(binned, model, NoiseModel.known(), faint)
-    # On the covariance that the model expects, no misfit can take part.
-    signal = fit.mixing @ problem.profile(fit.theta).source_covariance() @ fit.mixing.T
-    noise = np.where(binned.live, binned.noise, 0)[:, None] * channels
-    problem = replace(problem, binned=replace(binned, covariance=signal + noise))
-    gradient, information = problem.slopes(fit.theta, problem.profile(fit.theta))
-    changes = []
-    for step in CALIBRATION_STEP * np.eye(2 * len(channels)).reshape(-1, 2, len(channels)):
-        wrong = replace(problem, model=model.calibrated(*-step))
-        changes.append(gradient - wrong.slopes(fit.theta, wrong.profile(fit.theta))[0])
-    found = np.array(changes) @ invert_scaled(information + problem.prior[1]) / CALIBRATION_STEP
-    return np.asarray(found.reshape(2, len(channels), -1))
-
-
-def _fit_noise(problem: _Problem) -> tuple[_Problem, Minimum]:
+def _fit_noise(problem: Problem) -> tuple[Problem, Minimum]:
     """A first fit, with the simplest model of any unknown noise that the data accept."""
     tried = []
     for noise in simple_noise_models(problem.binned):
@@ -221,7 +200,7 @@ def _fit_noise(problem: _Problem) -> tuple[_Problem, Minimum]:
     return (flexible, better) if worthwhile else (simple, best)
 
 
-def _try_other_starts(problem: _Problem, best: Minimum) -> Minimum:
+def _try_other_starts(problem: Problem, best: Minimum) -> Minimum:
     """A poor fit may be a false minimum, as where cold dust looks like the CMB."""
     model, noise = problem.model, best.point[problem.size :]
     steps = np.diag(FAR * problem.spread)[:MOST_RESTARTS]
@@ -233,8 +212,8 @@ def _try_other_starts(problem: _Problem, best: Minimum) -> Minimum:
 
 
 def _allow_for_misfit(
-    problem: _Problem, best: Minimum, goodness: Goodness
-) -> tuple[_Problem, Minimum]:
+    problem: Problem, best: Minimum, goodness: Goodness
+) -> tuple[Problem, Minimum]:
     """Count the misfit of each bin as noise, then discount the modes until the bins agree."""
     binned, size = problem.profile(best.point).binned, problem.size
     binned = binned.with_noise(binned.noise * goodness.excess[:, None])
@@ -255,7 +234,7 @@ def weakest(errors: Array, spread: Array, on_bound: Flags) -> int | None:
     return int(need.argmax()) if np.any(need > 1) else None
 
 
-def _release_priors(problem: _Problem, cautious: Minimum) -> tuple[_Problem, Minimum]:
+def _release_priors(problem: Problem, cautious: Minimum) -> tuple[Problem, Minimum]:
     """Keep the fall-back prior only on the parameters that need it, the worst first."""
     size, spread, bounds = problem.size, problem.spread, problem.model.bounds
     data = cautious.information - problem.prior[1]

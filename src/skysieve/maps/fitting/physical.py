@@ -13,7 +13,8 @@ import numpy as np
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.maps.data.covariance import Binned
-from skysieve.maps.fitting.fit import Fit, calibration_response
+from skysieve.maps.fitting.calibration import calibration_response
+from skysieve.maps.fitting.fit import Fit
 from skysieve.maps.fitting.likelihood import Profile
 from skysieve.maps.fitting.minimise import minimise
 from skysieve.maps.model.mixing import SkyModel

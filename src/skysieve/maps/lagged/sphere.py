@@ -66,5 +66,6 @@ class SphereLags:
     @cached_property
     def _regions(self) -> Array:
         """[pixel]."""
-        nested = self.grid.base.ring2nest(np.arange(self.grid.size))
-        return np.asarray(nested * min(REGIONS, self.grid.size) // self.grid.size)
+        fine = Sphere(1 << (self.grid.nside - 1).bit_length())  # only a power of two nests
+        nested = fine.base.ring2nest(fine.pixels_at(self.grid.positions(np.arange(self.grid.size))))
+        return np.asarray(nested * min(REGIONS, self.grid.size) // fine.size)
