@@ -279,9 +279,10 @@ def test_a_batch_leads_to_its_items(show, folder, tmp_path):
     name = "a #1 <b>?%41"
     (tmp_path / name).symlink_to(folder)
     outcomes = Table({"name": [name, "lost"], "outcome": ["done", "failed"]})
-    summary = skysieve.read_result(folder).summary
+    summary = skysieve.read_result(folder).summary | {"kind": "batch", "trusted": False}
     write_report(tmp_path, batch_page.page(summary, outcomes, tmp_path))
     page = show(tmp_path)
+    assert page.inner_text("#verdict").startswith("Not every item")
     assert page.locator("td a").all_inner_texts() == [name]
     page.click("td a")
     page.wait_for_selector("#stars tbody tr")

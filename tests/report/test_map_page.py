@@ -55,7 +55,7 @@ def test_misfit_under_the_mask_stays_there():
 def test_what_is_unknown_is_not_shown_as_a_number_or_a_yes(map_result):
     fit = map_result.summary["quality"]["I"] | {"model_fits": None}
     page = replace(map_result, summary=map_result.summary | {"quality": {"I": fit}}).page()
-    rows = {listing.title: listing.rows[0] for listing in page.listings}
+    rows = {listing.title: listing.rows[0] for listing in page.listings if listing.rows}
     assert rows["The fit"]["fits within the noise"] == "not tested"
     assert rows["Maps"]["beam (arcmin)"] == "not given"
 
@@ -73,3 +73,25 @@ def test_every_bandpower_is_on_its_axis_in_its_own_unit(map_result, first):
     assert low < heights.min() <= heights.max() < high
     assert "RJ" in axes["dust, TT"].get_ylabel()
     assert "CMB" in axes["cmb, TT"].get_ylabel()
+
+
+def test_b_modes_moments_and_gains_are_shown_as_stored(tmp_path):
+    sky = skysieve.simulate_maps(preset="planck", nside=16, stokes="IQU").write(tmp_path / "sky")
+    result = skysieve.separate_maps(sky / "run.toml")
+    gains = {"channels": ["a", "$b"], "value": [0.01, -0.02], "error": [0.001, None]}
+    result.summary["calibration"] = {"QU": {"gain": gains}}
+    result.summary["quality"]["QU"]["moments"] = ["dust.beta x dust.beta"]
+    page, fit = result.page(), result.b_modes
+    assert f"{fit.r.interval[1]:.2g} at 95%" in page.headline
+    assert page.listings[-1].rows[-1]["order"] == 2
+    np.testing.assert_allclose(result.figure("calibration").axes[0].lines[1].get_ydata(), [1, -2])
+
+    [axis], table = result.figure("b_modes").axes, result.power.table
+    ell, measured = axis.containers[0].lines[0].get_data()
+    np.testing.assert_allclose(measured, ell * (ell + 1) / (2 * np.pi) * table["cmb_bb"])
+    assert axis.get_ylim()[0] <= measured.min() <= measured.max() < axis.get_ylim()[1]
+    best, lensing, waves = (line.get_ydata() for line in axis.lines[:3])
+    expected = fit.lensing_amplitude.value * lensing + fit.r.value / fit.r.interval[1] * waves
+    np.testing.assert_allclose(best, expected)
+    assert lensing[18] == pytest.approx(1.25e-4, rel=0.1)  # white noise of 4.7 uK arcmin at l = 20
+    assert result.figure("densities").axes[-1].get_xlabel().endswith("{RJ}$")

@@ -13,7 +13,7 @@ from skysieve.maps.experiment import published
 from skysieve.maps.experiment.cases import METHODS, REFERENCE, NoiseCase
 from skysieve.maps.experiment.run import MapExperiment
 from skysieve.maps.experiment.tables import INDEX_SIGNS
-from skysieve.report.map_figures import cost_figure
+from skysieve.report.map_figures import cost_figure, scaled
 from skysieve.report.page import Listing, Plot
 from skysieve.report.sky_panels import Panel, panel_figure
 from skysieve.report.style import COLOURS, GREY, new_figure
@@ -137,10 +137,10 @@ def _spectra(experiment: MapExperiment) -> Figure:
     even = experiment.cases["even"]
     table = even.results["lagged"].power.table
     ell, noise = np.asarray(table["ell"]), np.asarray(table["cmb_noise"])
-    total = _scaled(ell, table["cmb"] + noise)
+    total = scaled(ell, table["cmb"] + noise)
     raw.plot(ell, total, color=_COLOURS["lagged"], label="pseudo-inverse map")
-    raw.plot(ell, _scaled(ell, noise), "--", color=GREY, label="its noise")
-    raw.plot(ell, _scaled(ell, even.true_spectrum("lagged")), **_TRUTH)
+    raw.plot(ell, scaled(ell, noise), "--", color=GREY, label="its noise")
+    raw.plot(ell, scaled(ell, even.true_spectrum("lagged")), **_TRUTH)
     limits = {"xlim": (0, 1.1 * published.HIGHEST_MULTIPOLE), "ylim": (30, 3e4)}
     raw.set(title="even noise, not corrected", **limits, **_SPECTRUM_AXES)
     titles = {"even": "even noise", "uneven": "uneven noise", "faint": "faint foregrounds"}
@@ -148,7 +148,7 @@ def _spectra(experiment: MapExperiment) -> Figure:
         _bandpowers(axis, experiment.cases[name])
         axis.set(title=title, **_SPECTRUM_AXES)
     at, spectrum = experiment.spectrum
-    corrected[0].plot(at, _scaled(at, spectrum), color=COLOURS[2], lw=1, label="from covariances")
+    corrected[0].plot(at, scaled(at, spectrum), color=COLOURS[2], lw=1, label="from covariances")
     for axis in (raw, *corrected):
         axis.label_outer()
     raw.legend()
@@ -160,15 +160,11 @@ def _bandpowers(axis: Axes, case: NoiseCase) -> None:
     for nudge, (method, result) in zip((-6, 6), case.results.items(), strict=True):
         table = result.power.table
         ell = np.asarray(table["ell"])
-        values, errors = (_scaled(ell, table[name]) for name in ("cmb", "cmb_error"))
+        values, errors = (scaled(ell, table[name]) for name in ("cmb", "cmb_error"))
         axis.errorbar(
             ell + nudge, values, errors, fmt=".", lw=0.7, c=_COLOURS[method], label=method
         )
-    axis.plot(ell, _scaled(ell, case.true_spectrum(method)), **_TRUTH)
-
-
-def _scaled(ell: Array, spectrum: Array) -> Array:
-    return np.asarray(ell * (ell + 1) / (2 * np.pi) * np.asarray(spectrum))
+    axis.plot(ell, scaled(ell, case.true_spectrum(method)), **_TRUTH)
 
 
 def _draws(experiment: MapExperiment) -> Figure:

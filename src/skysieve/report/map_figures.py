@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from skysieve.core.arrays import Array
-from skysieve.maps.outputs.result import Separation
+from skysieve.maps.outputs.result import ComponentMaps, Separation
 from skysieve.report.style import COLOURS, GREY, SIGNED, literal, new_figure
 from skysieve.report.units import unit_label
 
@@ -45,7 +45,7 @@ def contours(result: Separation) -> Figure:
     names = result.fitted[:MOST_CONTOURS]
     values = np.array([result.parameters[name].value for name in names])
     pairs = list(combinations(range(len(names)), 2))
-    figure, axes = _grid_of(max(len(pairs), 1))
+    figure, axes = grid_of(max(len(pairs), 1))
     if not pairs:
         steps = np.linspace(-4, 4, 81)
         axes[0].plot(values[0] + np.sqrt(result.covariance[0, 0]) * steps, np.exp(-(steps**2) / 2))
@@ -78,14 +78,14 @@ def correlations(result: Separation) -> Figure:
     return figure
 
 
-def power(result: Separation) -> Figure:
-    table = result.power.table
+def power(result: ComponentMaps) -> Figure:
+    assert result.power is not None
+    table = result.power.columns
     names = [name for name in table.colnames if f"{name}_error" in table.colnames]
-    figure, axes = _grid_of(len(names))
+    figure, axes = grid_of(len(names))
     ell = np.asarray(table["ell"], float)
-    factor = ell * (ell + 1) / (2 * np.pi)
     for axis, name in zip(axes, names, strict=True):
-        values, errors = (factor * np.asarray(table[key]) for key in (name, f"{name}_error"))
+        values, errors = (scaled(ell, table[key]) for key in (name, f"{name}_error"))
         axis.errorbar(ell, values, errors, fmt=".", ms=4, lw=0.8)
         _scale_to(axis, values, errors)
         axis.axhline(0, color=GREY, lw=0.7)
@@ -143,7 +143,7 @@ def goodness(result: Separation) -> Figure:
 
 
 def densities(result: Separation) -> Figure:
-    figure, axes = _grid_of(len(result.densities))
+    figure, axes = grid_of(len(result.densities))
     for axis, (name, density) in zip(axes, result.densities.items(), strict=True):
         axis.stairs(density.observed, density.edges, color=GREY, label="map")
         axis.plot(density.centres, density.source, label="noise removed")
@@ -169,13 +169,18 @@ def cost_figure(histories: Mapping[str, Array]) -> Figure:
     return figure
 
 
-def _component_of(result: Separation, name: str) -> str:
+def _component_of(result: ComponentMaps, name: str) -> str:
     """From its name with an ending, such as that of a field."""
     return max((own for own in result.components if name.startswith(own)), key=len)
 
 
-def _grid_of(count: int) -> tuple[Figure, list[Axes]]:
-    figure, axes = new_figure(-(-count // 3), 3, height=2.8)
+def scaled(ell: Array, spectrum: Array) -> Array:
+    """D_l from C_l."""
+    return np.asarray(ell * (ell + 1) / (2 * np.pi) * np.asarray(spectrum))
+
+
+def grid_of(count: int, columns: int = 3, height: float = 2.8) -> tuple[Figure, list[Axes]]:
+    figure, axes = new_figure(-(-count // columns), columns, height=height)
     for spare in axes[count:]:
         spare.remove()
     return figure, axes[:count]

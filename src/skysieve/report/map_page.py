@@ -7,12 +7,12 @@ from typing import Any
 from matplotlib.colors import Normalize
 
 from skysieve.core.arrays import Array
-from skysieve.core.summary import estimate_words
 from skysieve.maps.outputs.result import ComponentMaps, Separation
 from skysieve.maps.pixels.geometry import Grid
-from skysieve.report import map_figures, residuals
+from skysieve.report import map_figures, refinements, residuals
 from skysieve.report.page import Listing, Page, Plot
 from skysieve.report.sky_panels import Panel, panel_figure, projection_words
+from skysieve.report.style import significant
 from skysieve.report.units import unit_html
 
 _CURVES = {
@@ -43,6 +43,12 @@ _STATUS = {
     "prior": "the data say too little, so it rests on a prior",
     "bound": "the fit ended on a bound: do not trust it",
 }
+_NOISE = {
+    "stated": "as stated",
+    "splits": "from the splits",
+    "estimated": "estimated from the data",
+    "corrected": "as stated, then corrected by the data",
+}
 _NO_TEST = " The noise in {} was estimated from these residuals, so only their pattern is a test."
 
 
@@ -52,13 +58,17 @@ def page(result: ComponentMaps) -> Page:
     least_error = "Filtered for the least error, which damps the scales that noise dominates."
     plots = [_sky("components", "Components", unit_response, result.grid, components)]
     others = [_sky("wiener", "Wiener maps", least_error, result.grid, wiener)]
-    listings = [_parameters(result), _maps(result)]
+    listings, headline = [_parameters(result), _maps(result)], ""
     if isinstance(result, Separation):
-        plots += _residual_plots(result) + _curves(result) + _index_plots(result)
+        plots += refinements.plots(result) + _residual_plots(result)
+        plots += _curves(result) + _index_plots(result)
         others += [_channel_plot(result), *_costs(result)]
-        listings.insert(0, _fits(result))
+        listings = [_fits(result), *listings, *refinements.listings(result)]
+        headline = refinements.headline(result)
+    elif result.power is not None:
+        plots.append(Plot("power", *_CURVES["power"], partial(map_figures.power, result)))
     title = f"Maps of {', '.join(result.components)}"
-    return Page(title, result.summary, listings, plots + others)
+    return Page(title, result.summary, listings, plots + others, headline=headline)
 
 
 def _fits(result: Separation) -> Listing:
@@ -68,13 +78,22 @@ def _fits(result: Separation) -> Listing:
         rows.append(
             {
                 "Stokes": preview.stokes,
-                "share of the map used": residuals.share_words(fit["fitted_fraction"]),
-                "reduced chi-square": fit["reduced_chi2"] and f"{fit['reduced_chi2']:.3g}",
+                "used in the fit": residuals.share_used(result, preview.stokes),
+                "noise": _NOISE.get(fit.get("noise")),
+                "reduced chi-square": fit["reduced_chi2"] and significant(fit["reduced_chi2"], 3),
                 "degrees of freedom": f"{fit['degrees_of_freedom']:,}",
-                "fits within the noise": fit["model_fits"] if _tested(fit) else "not tested",
+                "fits within the noise": _answer(fit),
             }
         )
     return Listing("The fit", rows)
+
+
+def _answer(fit: Mapping[str, Any]) -> str:
+    if not _tested(fit):
+        return "not tested"
+    if fit["model_fits"]:
+        return "yes"
+    return "not with the laws alone, so moments are used" if fit.get("moments") else "no"
 
 
 def _tested(fit: Mapping[str, Any]) -> bool:
@@ -85,8 +104,10 @@ def _parameters(result: ComponentMaps) -> Listing:
     rows = [
         {
             "parameter": name,
-            "value": estimate_words(row).replace("+-", "\N{PLUS-MINUS SIGN}"),
-            "calibration error": f"{own:.2g}" if (own := row.get("calibration_error")) else None,
+            "value": refinements.estimate_text(row["value"], row["error"], row["unit"]),
+            "calibration error": significant(own, 2)
+            if (own := row.get("calibration_error"))
+            else None,
             "status": _STATUS.get(row["status"], row["status"]),
         }
         for name, row in result.summary["parameters"].items()
@@ -116,9 +137,13 @@ def _sky(name: str, title: str, caption: str, grid: Grid, panels: list[Panel]) -
     return Plot(name, title, caption, partial(panel_figure, grid, panels))
 
 
+def _signed(stokes: str) -> bool | None:
+    return None if stokes == "I" else True
+
+
 def _components(result: ComponentMaps, maps: Mapping[str, Array]) -> list[Panel]:
     return [
-        Panel(f"{name}, {stokes}", maps[name][row], result.descriptions[name].unit)
+        Panel(f"{name}, {stokes}", maps[name][row], result.descriptions[name].unit, _signed(stokes))
         for row, stokes in enumerate(result.stokes)
         for name in result.components
         if row < len(maps[name])
@@ -134,9 +159,11 @@ def _residual_plots(result: Separation) -> list[Plot]:
         for stokes in fits
         if stokes not in spare
     )
+    if any(fit.get("moments") for fit in fits.values()):
+        notes += " This is the misfit of the laws alone, before their moments are allowed for."
     if not all(preview.region.all() for preview in result.previews):
         notes += " The fit left out the sky under the grey veil."
-    notes += f" {projection_words(result.grid)}"
+    notes += f" {projection_words(result.previews[0].grid)}"
     misfit = "The rms of the channels' residuals. It is about 1 where the model fits."
     each = (
         "What the components leave of each channel, over the rms that noise alone would leave. "
@@ -151,7 +178,7 @@ def _residual_plots(result: Separation) -> list[Plot]:
 
 def _channel_plot(result: Separation) -> Plot:
     panels = [
-        Panel(f"{channel}, {stokes}", values[row], "uK_RJ")
+        Panel(f"{channel}, {stokes}", values[row], "uK_RJ", _signed(stokes))
         for preview in result.previews
         for row, stokes in enumerate(preview.stokes)
         for channel, values in zip(preview.names, preview.channels, strict=True)

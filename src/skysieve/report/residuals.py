@@ -5,12 +5,11 @@ from matplotlib.colors import AsinhNorm, Normalize
 from matplotlib.figure import Figure
 
 from skysieve.core.arrays import Array
-from skysieve.maps.data.projection import unexplained
 from skysieve.maps.data.stack import find_low_orders
 from skysieve.maps.filtering.filters import Filters
-from skysieve.maps.outputs.previews import PREVIEW_SIDE, Preview
+from skysieve.maps.outputs.previews import Preview, preview_filter
 from skysieve.maps.outputs.result import Separation
-from skysieve.maps.pixels.linear import faded
+from skysieve.maps.pixels.geometry import Sphere
 from skysieve.report.sky_panels import Panel, panel_figure
 
 LEAST_RANGE = 5.0
@@ -35,8 +34,7 @@ def misfit_figure(result: Separation) -> Figure:
     for preview, filters in zip(result.previews, result.filters, strict=True):
         squares = np.ma.masked_invalid(significance(preview, filters) ** 2)
         rms = np.sqrt(squares.reshape(-1, squares.shape[-1]).mean(axis=0).filled(np.nan))
-        share = result.summary["quality"][preview.stokes]["fitted_fraction"]
-        title = f"{preview.stokes}, in sigma; the fit used {share_words(share)} of the map"
+        title = f"{preview.stokes}, in sigma; the fit used {share_used(result, preview.stokes)}"
         norm = _norm(rms[preview.region], signed=False)
         panels.append(Panel(title, rms, "", False, norm, ~preview.region))
     return panel_figure(result.previews[0].grid, panels, columns=1)
@@ -55,8 +53,10 @@ def residual_figure(result: Separation) -> Figure:
     return panel_figure(result.previews[0].grid, panels, columns=2)
 
 
-def share_words(share: float) -> str:
-    return f"{100 * share:.3g}%"
+def share_used(result: Separation, stokes: str) -> str:
+    share = result.summary["quality"][stokes]["fitted_fraction"]
+    whole = "sky" if isinstance(result.previews[0].grid, Sphere) else "patch"
+    return f"{100 * share:.3g}% of the {whole}"
 
 
 def _norm(sigmas: Array, *, signed: bool) -> Normalize:
@@ -69,17 +69,13 @@ def _norm(sigmas: Array, *, signed: bool) -> Normalize:
 def _variance(filters: Filters) -> Array:
     """[channel, stokes, pixel], or 1 along an axis: of a preview's residuals, from noise alone."""
     layout = filters.layout
-    grid, pixels = layout.sky.thumbnail(PREVIEW_SIDE)
-    modes = layout.grid.modes(min(layout.lmax, grid.lmax))
-    weights = unexplained(layout, filters.mixing)[None]
-    if not grid.complete or modes.lmax < layout.grid.lmax:
-        weights = faded(weights, modes.lmax)
+    _, pixels, modes, weights = preview_filter(layout, filters.mixing)
     size, area = modes.lmax + 1, layout.grid.size * layout.grid.pixel_area
     noise = modes.per_ell * layout.noise[:, :size] / area
     parts = np.einsum("lcd,dl->dc", weights[0, :size] ** 2, np.where(noise < np.inf, noise, 0))
     variance = np.zeros((len(parts), 1, 1))
     for part, pattern in zip(parts, layout.patterns, strict=True):
-        local = np.ones((1, 1)) if pattern is None else layout.crop(pattern)[:, pixels]
+        local = np.ones((1, 1)) if pattern is None else pattern[:, pixels]
         variance = variance + part[:, None, None] * np.where(local < np.inf, local, 1)
     exact = parts.sum(axis=0) < _ROUNDING * np.where(noise < np.inf, noise, 0).sum(axis=1)
     variance[exact] = np.nan

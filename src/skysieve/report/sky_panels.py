@@ -23,7 +23,7 @@ from skysieve.report.units import unit_label
 FRAMES = {"G": "Galactic", "C": "equatorial", "E": "ecliptic", None: "the maps' own"}
 _LONG_TAIL = 8
 """A map whose range is this many times its interquartile range gets an asinh stretch."""
-_GRID: dict[str, Any] = {"color": "#777777", "linewidth": 0.5, "alpha": 0.6}
+_GRID: dict[str, Any] = {"color": "#888888", "linewidth": 0.6, "alpha": 0.8}
 _VEIL, _OUTLINE = 95, 30
 """Grey levels: one added to a third of the map's colour, and one that replaces it."""
 

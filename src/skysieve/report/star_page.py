@@ -9,6 +9,7 @@ import numpy as np
 from skysieve.report.explorer import explorer
 from skysieve.report.page import Listing, Page
 from skysieve.report.star_figures import ANGSTROM, plots
+from skysieve.report.style import significant
 from skysieve.report.units import unit_text
 from skysieve.stars.model.flags import REASONS, STAR_FLAGS, Reason
 from skysieve.stars.outputs.result import Spectra
@@ -34,7 +35,7 @@ def _shared_error(spectra: Spectra) -> str:
     known = 100 * spectra.scale_error[np.isfinite(spectra.scale_error)]
     if not known.size:
         return "The error of the flux scale, which all stars share, is unknown."
-    low, high = (f"{float(f'{value:.2g}'):g}%" for value in (known.min(), known.max()))
+    low, high = (f"{significant(value, 2)}%" for value in (known.min(), known.max()))
     size = high if low == high else f"{low} to {high}, depending on wavelength"
     rest = "" if known.size == spectra.scale_error.size else " It is unknown on some planes."
     return f"All fluxes share an error of {size}. Each star's own errors leave it out.{rest}"
@@ -59,7 +60,7 @@ def _listings(spectra: Spectra) -> list[Listing]:
         "unit of flux": unit_text(spectra.unit) or None,
     }
     if len(spectra.psf):
-        overview["median FWHM (arcsec)"] = np.nanmedian(spectra.psf["fwhm"])
+        overview["median FWHM (arcsec)"] = significant(np.nanmedian(spectra.psf["fwhm"]), 3)
     exposures = spectra.exposures.copy(copy_data=False)
     exposures.remove_columns({"digests"} & set(exposures.colnames))
     return [

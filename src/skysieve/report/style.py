@@ -32,6 +32,11 @@ def literal(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
+def significant(value: float, digits: int) -> str:
+    """Rounded, and with no exponent where a reader expects none: 150, not 1.5e+02."""
+    return f"{float(f'{value:.{digits}g}'):g}"
+
+
 def value_range(image: Array, *, signed: bool, clip: float = 0.5) -> tuple[float, float]:
     """Colour limits that leave out `clip` per cent of the finite values at each end."""
     finite = image[np.isfinite(image)]

@@ -6,10 +6,11 @@ import numpy as np
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.maps.analysis.groups import Analysis
+from skysieve.maps.data.layout import Layout
 from skysieve.maps.data.projection import unexplained
 from skysieve.maps.model.emission import Bandpass
 from skysieve.maps.model.mixing import SkyModel
-from skysieve.maps.pixels.geometry import Grid
+from skysieve.maps.pixels.geometry import Grid, Modes
 from skysieve.maps.pixels.linear import faded, mix_modes
 
 PREVIEW_SIDE = 256
@@ -38,14 +39,21 @@ class Preview:
     region: Flags
 
 
-def make_preview(group: Analysis) -> Preview:
-    filters, layout, stack = group.filters, group.filters.layout, group.stack
+def preview_filter(layout: Layout, mixing: Array) -> tuple[Grid, Array, Modes, Array]:
+    """A preview's grid, the layout's pixels that stand for its own, the modes of its residuals,
+    and the weights[1, ell, channel, channel] that make those."""
     grid, pixels = layout.sky.thumbnail(PREVIEW_SIDE)
     pixels = layout.crop(np.arange(layout.grid.size))[pixels] if layout.padded else pixels
     modes = layout.grid.modes(min(layout.lmax, grid.lmax))
-    weights = unexplained(layout, filters.mixing)[None]
+    weights = unexplained(layout, mixing)[None]
     if not grid.complete or modes.lmax < layout.grid.lmax:
         weights = faded(weights, modes.lmax)
+    return grid, pixels, modes, weights
+
+
+def make_preview(group: Analysis) -> Preview:
+    filters, layout, stack = group.filters, group.filters.layout, group.stack
+    grid, pixels, modes, weights = preview_filter(layout, filters.mixing)
     coefficients = mix_modes(weights, stack.coefficients, modes)
     if not grid.complete:
         residuals = grid.synthesise(coefficients, spin=layout.spin)
