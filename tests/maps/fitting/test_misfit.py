@@ -93,9 +93,11 @@ def test_understated_noise_is_corrected_and_keeps_the_models_filter():
     assert rms(miss(simulated, result) / result.errors["cmb"]) == pytest.approx(1, abs=0.05)
 
 
-def test_overstated_noise_is_pointed_out():
+def test_overstated_noise_is_corrected():
     result = run(sky(), changed(sky().observe(), variance=lambda _, c: c.variance * 3))
     assert "seems too high" in result.summary["warnings"][0]
+    right = run(sky()).power.table
+    assert np.all(np.abs(result.power.table["cmb"] - right["cmb"]) < right["cmb_error"])
 
 
 def test_a_channel_in_the_wrong_unit_is_not_trusted():

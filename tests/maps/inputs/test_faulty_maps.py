@@ -138,3 +138,14 @@ def test_wmaps_polarisation_has_weights_of_its_own(tmp_path, second_table):
     channel = read_one(path, "IQU", instrument="wmap-v", frequency=None)
     one_hit = (3131 * Bandpass(60.8).rj_per_cmb) ** 2
     assert channel.variance == pytest.approx(np.outer(expected, one_hit / hits), rel=1e-5)
+
+
+def test_a_cmb_that_four_channels_cancel_is_not_trusted():
+    simulated = sky(pixels=48)
+    wrong = changed(simulated.observe(), values=lambda i, c: c.values * (1.13 if i == 2 else 1))
+    assert "cancel most of the CMB" in run(simulated, wrong).summary["problems"][0]
+
+
+def test_the_error_map_covers_what_point_sources_leave():
+    ghz, source = PLANCK.model.frequencies, 3e4 * (np.arange(PLANCK.grid.size) % 1000 == 500)
+    assert cmb_pulls(separate(lambda i, own: own + source * (ghz[i] / 30) ** -2.2)) < 1.5

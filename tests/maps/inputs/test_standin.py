@@ -138,7 +138,5 @@ def test_a_small_partial_map_keeps_its_own_pixels(tmp_path):
     level = result.summary["quality"]["I"]["cmb_level_error"]
     noise = np.sqrt(np.mean(written["ERROR"] ** 2) - level**2)
     assert np.std(written["CMB"] - sources[0]) == pytest.approx(noise, rel=0.1)
-    shown = result.grid.image()[1]
-    assert np.count_nonzero(shown >= 0) == pytest.approx(len(pixels), rel=0.02)
     stored = skysieve.read_result(tmp_path / "out")
     assert stored.grid == result.grid and np.array_equal(stored.maps["cmb"], result.maps["cmb"])

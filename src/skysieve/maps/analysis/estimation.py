@@ -18,6 +18,7 @@ from skysieve.maps.fitting.goodness import Goodness, goodness_of_fit
 from skysieve.maps.fitting.likelihood import Profile
 from skysieve.maps.fitting.misfit import with_regional_scatter
 from skysieve.maps.fitting.noise import NoiseModel
+from skysieve.maps.fitting.overstated import overstated
 from skysieve.maps.fitting.physical import (
     collapsed,
     prior_means,
@@ -89,6 +90,13 @@ class Estimation:
 
 def estimate(stack: Stack, model: SkyModel, settings: MapSettings, journal: Journal) -> Estimation:
     found = _estimate(stack, model, settings, journal)
+    if factor := overstated(found.goodness) * (not found.noise.size):
+        journal.warn(
+            f"The stated noise in {stack.layout.stokes} seems too high on every scale. It was "
+            f"multiplied by {factor**0.5:.2g}, since it would have biased the spectra low."
+        )
+        stack = stack.with_layout(replace(stack.layout, noise=factor * stack.layout.noise))
+        found = _estimate(stack, model, settings, journal)
     suspect = found.noise.size or found.goodness.exceeds_noise
     if settings.point_sources and suspect and (region := _without_spikes(found)) is not None:
         journal.note("The fit leaves out point sources that stood out of its first residuals.")

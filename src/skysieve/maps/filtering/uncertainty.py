@@ -7,6 +7,7 @@ import numpy as np
 from skysieve.core.arrays import Array, Flags
 from skysieve.maps.data.stack import Stack, filter_maps, make_stack, union
 from skysieve.maps.filtering.filters import Filters
+from skysieve.maps.filtering.point_sources import under_point_sources
 from skysieve.maps.filtering.reconstruct import Maps
 from skysieve.maps.fitting.fit import Fit
 from skysieve.maps.pixels.geometry import Grid
@@ -68,6 +69,8 @@ def error_maps(
         np.sqrt(total, out=errors[..., block])
 
     over_blocks(work, unit.shape[-1])
+    if filters.cmb is not None and (under := under_point_sources(stack, unit[filters.cmb], beam)):
+        errors[filters.cmb][:, under[0]] = np.hypot(errors[filters.cmb][:, under[0]], under[1])
     if maps.level_variance is not None:
         errors[filters.cmb] = np.sqrt(errors[filters.cmb] ** 2 + maps.level_variance)
     if edge := edge_variance(filters, stack, beam):

@@ -8,6 +8,7 @@ import numpy as np
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.maps.filtering.filters import Filters
+from skysieve.maps.inputs.agreement import PLATEAU
 from skysieve.maps.pixels.geometry import Grid
 from skysieve.maps.pixels.offsets import LowOrders
 
@@ -15,7 +16,6 @@ WILD = 8.0  # times the scatter of the map where the model was fitted
 UNLIKELY = 25.0  # a chi-square of four degrees of freedom, reached once in 20,000 skies
 COARSE_SIDE = 128  # pixels round the equator of the grid on which the error is worked out
 SAMPLES = 2**16
-PLATEAU = 2 * np.pi * 1000.0  # l^2 C_l of the real sky on large scales, in uK^2
 
 
 def zero_level(filters: Filters, cmb: Array, seen: Flags | None) -> tuple[Array, Array | None]:

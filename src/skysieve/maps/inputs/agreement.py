@@ -10,13 +10,15 @@ The fault is laid on the fewest channels without which both hold.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 
 from skysieve.core.arrays import Array
+from skysieve.maps.data.channels import Observation
 from skysieve.maps.data.covariance import Binned
+from skysieve.maps.data.layout import Layout
 from skysieve.maps.model.emission import CO_LINES, Bandpass
 from skysieve.maps.pixels.linear import diagonal
 
@@ -26,6 +28,9 @@ CHANCE = 25.0  # five sigma, squared
 SLOPES = (-4.0, 3.0)  # of antenna temperature: beyond any synchrotron and any dust
 LEEWAY = 2.0  # in amplitude, on what a smooth spectrum allows
 SHARP_BEAM = 0.5  # bins are used while the widest beam keeps this much of the sharpest's
+PLATEAU = 2 * np.pi * 1000.0  # l^2 C_l of the real CMB on large scales, in uK^2
+PLATEAU_END = 600  # up to this multipole the real CMB has more power than its plateau
+CANCELLED = 0.4  # of that plateau
 MOST_PAIRS = 15  # channels; among more, only one at a time is suspected
 
 
@@ -33,12 +38,14 @@ MOST_PAIRS = 15  # channels; among more, only one at a time is suspected
 class Channels:
     """covariance [bin, channel, channel] in uK_CMB^2, of count[bin] modes.
 
+    bins      [bin]: their places among all.
     steepest  [channel, channel]: the largest ratio of the first's sky to the second's.
     lines     [channel]: whether a spectral line lies in the band.
     """
 
     covariance: Array
     count: Array
+    bins: Array
     ghz: Array
     steepest: Array
     lines: Array
@@ -46,10 +53,14 @@ class Channels:
 
 
 def disagreement(
-    binned: Binned, bands: Sequence[Bandpass], mixing: Array, tolerance: Array, names: Sequence[str]
+    group: Observation, layout: Layout, binned: Binned, mixing: Array, cmb: Array | None
 ) -> str | None:
-    """What is wrong, in words. The columns of `mixing` are spectra that the sky may have."""
-    channels = _channels(binned, bands, mixing, tolerance)
+    """What is wrong, in words. The columns of `mixing` are spectra that the sky may have.
+
+    `cmb` [bin] is the power that the fit gives to the CMB, if that is one of its components.
+    """
+    tolerance = np.array([channel.tolerances.get("gain_error", 0) for channel in group.channels])
+    channels, names = _channels(binned, group.bands, mixing, tolerance), group.names
     everyone = range(len(names))
     if not len(channels.count):
         return None
@@ -58,7 +69,7 @@ def disagreement(
     gains = {group: gain for group in groups if (gain := _wrong_gains(channels, group)) is not None}
     rough = _unlike_any_sky(channels, ())
     if not gains and not rough:
-        return None
+        return None if cmb is None or layout.spin else _cancelled(channels, layout, binned, cmb)
     # Among the explanations, the simplest that leaves nothing wrong; or else all that they blame.
     enough = [group for group in gains or groups if not _unlike_any_sky(channels, group)]
     fewest = [group for group in enough if len(group) == len(enough[0])]
@@ -85,7 +96,9 @@ def _channels(
     lines = np.array([any(abs(line / each - 1) < 0.2 for line in CO_LINES) for each in ghz])
     covariance = binned.covariance[sharp] / np.outer(cmb, cmb)
     limit = np.maximum(GAIN_LIMIT, 5 * tolerance)
-    return Channels(covariance, binned.count[sharp], ghz, steepest, lines, limit)
+    return Channels(
+        covariance, binned.count[sharp], np.flatnonzero(sharp), ghz, steepest, lines, limit
+    )
 
 
 def _combination(channels: Channels, kept: Array) -> tuple[Array, Array, Array, Array]:
@@ -117,7 +130,7 @@ def _wrong_gains(channels: Channels, group: tuple[int, ...]) -> Array | None:
         gain = np.sum(weights * channels.covariance[:, one, others], axis=1) / power
         gains.append(np.median(gain[firm]))
         seen = unexplained[count >= np.median(count)]
-        if seen.mean() <= 0.5 or abs(gains[-1] - 1) < channels.gain_limit[one]:
+        if not _mostly(seen) or abs(gains[-1] - 1) < channels.gain_limit[one]:
             return None
     return np.array(gains)
 
@@ -142,6 +155,24 @@ def _unlike_any_sky(channels: Channels, without: tuple[int, ...]) -> set[int]:
     peaks = (above & lower).any(1) & (above & lower.T).any(1) & ~channels.lines[kept]
     steps = _mostly(steps)
     return set(kept[peaks | steps.any(0) | steps.any(1)].tolist())
+
+
+def _cancelled(channels: Channels, layout: Layout, binned: Binned, fitted: Array) -> str | None:
+    """Too few channels cannot tell which is at fault, but a CMB that they cancel shows one is."""
+    ell, size = binned.ell[channels.bins, 1], len(channels.ghz)
+    usual = PLATEAU * layout.envelope[ell.astype(int)] ** 2 / (ell * (ell + 1))
+    # Slight errors of calibration are no fault, and this keeps them from cancelling anything.
+    slight = (channels.gain_limit / 3) ** 2 * usual[:, None, None] * np.eye(size)
+    least = _combination(
+        replace(channels, covariance=channels.covariance + slight), np.arange(size)
+    )
+    lost = (least[1] < CANCELLED * usual) & (fitted[channels.bins] > usual) & (ell < PLATEAU_END)
+    if lost.sum() < 2:
+        return None
+    return (
+        "they can cancel most of the CMB, so they do not all see it equally. Check every channel's "
+        "unit and frequency, or leave out the CMB if the maps have none."
+    )
 
 
 def _mostly(flags: Array) -> Array:

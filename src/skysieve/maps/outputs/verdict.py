@@ -12,6 +12,7 @@ from skysieve.maps.analysis.estimation import Refinement
 from skysieve.maps.analysis.groups import Analysis, suffix
 from skysieve.maps.filtering.reconstruct import Maps
 from skysieve.maps.filtering.zero_level import level_error
+from skysieve.maps.fitting.likelihood import Profile
 from skysieve.maps.fitting.physical import collapsed
 from skysieve.maps.inputs.agreement import disagreement
 from skysieve.maps.outputs.result import Estimate
@@ -84,11 +85,10 @@ def judge(group: Analysis, ending: str, journal: Journal) -> None:
         if any(c.variance is None and c.splits is None for c in group.observation.channels):
             journal.distrust(f"{spare} to measure the noise. State it, or give splits.")
     if group.misfits or not (stated and goodness.fits and goodness.freedom.any()):
-        observation = group.observation
-        gains = np.array([c.tolerances.get("gain_error", 0.0) for c in observation.channels])
-        if fault := disagreement(
-            group.binned, observation.bands, fit.mixing, gains, observation.names
-        ):
+        cmb, layout = group.filters.cmb, group.filters.layout
+        sources = Profile(group.binned, fit.mixing).source_covariance()
+        power = None if cmb is None else sources[:, cmb, cmb]
+        if fault := disagreement(group.observation, layout, group.binned, fit.mixing, power):
             journal.distrust(f"The channels disagree in {stokes}: {fault}")
     if not fit.converged:
         journal.distrust(f"The fit in {stokes} did not converge. Fix a parameter, or give priors.")

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from skysieve.core.arrays import Array
-from skysieve.maps.pixels.flat import Flat
-from skysieve.maps.pixels.projection import equal_area_plane, pixel_centres, sky_vectors
 from skysieve.maps.pixels.sphere import Sphere
 
 
@@ -38,13 +36,6 @@ class Cap(Sphere):
     @property
     def size(self) -> int:
         return len(self.pixels)
-
-    def image(self, side: int = 512) -> tuple[Flat, Array]:
-        """An image of it, about `side` pixels across at most, and its place for each, or -1."""
-        vectors = self.positions(np.arange(0, self.size, self.size // 2**16 | 1))
-        across = 2 * self.separation(vectors, vectors.mean(0)).max()
-        plane = equal_area_plane(vectors, max(across / side, self.pixel_area**0.5), 1, self.frame)
-        return plane, self.pixels_at(sky_vectors(plane.wcs, pixel_centres(plane.shape)))
 
     def places(self, numbers: Array) -> Array:
         """The place in a map of each RING pixel, or -1 if it has none."""
