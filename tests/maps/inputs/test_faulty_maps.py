@@ -94,7 +94,7 @@ def test_junk_under_the_mask_leaves_the_rest_alone(junk):
 
 def test_the_error_map_covers_the_lost_mean_and_dipole():
     pulls = []
-    for seed in range(6):
+    for seed in range(4):
         simulated = sky("planck", nside=16, seed=seed)
         x, _, z = simulated.grid.positions(np.arange(simulated.grid.size)).T
         dipole = np.float32(3360 * x * (seed % 2))

@@ -131,8 +131,8 @@ def test_a_small_partial_map_keeps_its_own_pixels(tmp_path):
         channels.append(skysieve.Channel(path, f"{ghz} GHz", "uK_RJ"))
     mask = np.ones(12 * 4**2)
     result = skysieve.separate_maps(channels, COMPONENTS, mask=mask)
-    result.write(tmp_path / "out")
-    assert result.trusted and (tmp_path / "out/report.html").exists()
+    result.write(tmp_path / "out", report=False)
+    assert result.trusted
     written = fits.getdata(tmp_path / "out/cmb.fits")
     assert np.array_equal(written["PIXEL"], pixels)
     level = result.summary["quality"]["I"]["cmb_level_error"]

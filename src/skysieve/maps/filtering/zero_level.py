@@ -15,6 +15,7 @@ from skysieve.maps.pixels.offsets import LowOrders
 WILD = 8.0  # times the scatter of the map where the model was fitted
 UNLIKELY = 25.0  # a chi-square of four degrees of freedom, reached once in 20,000 skies
 COARSE_SIDE = 128  # pixels round the equator of the grid on which the error is worked out
+PEAK = 6 * PLATEAU  # the real CMB's highest l^2 C_l
 SAMPLES = 2**16
 
 
@@ -35,7 +36,7 @@ def zero_level(filters: Filters, cmb: Array, seen: Flags | None) -> tuple[Array,
     else:
         low_orders = LowOrders(grid, weights)
         low = low_orders.map(low_orders.fit(cmb))
-    if kept is None or (grid.has_border and weights is None):
+    if kept is None or (grid.has_border and not layout.padded):
         return low, None
     if grid.has_border or filters.keep_dipole:
         return low, np.array([_variance_of_mean(filters, kept)], np.float32)
@@ -115,6 +116,8 @@ def _spectrum(filters: Filters, kept: Flags, lmax: int) -> Array:
     """[ell]: the CMB's. Scales too large to be measured continue it as the real sky's do."""
     layout, cmb = filters.layout, filters.cmb
     measured = filters.sources[:, :, cmb, cmb].mean(0) * filters.gain[cmb] ** 2
+    if filters.measured is not None:  # the model's CMB then holds foregrounds too
+        measured = np.minimum(measured, PEAK / np.maximum(np.arange(len(measured)), 1) ** 2)
     ell, first = np.arange(lmax + 1), _first_measured(layout.grid, kept)
     octaves = np.arange(first, 2 * first) * np.array([[1], [2]])
     lower, upper = np.mean(measured[np.minimum(octaves, layout.lmax)] * octaves**2, axis=1) + 1e-60

@@ -30,7 +30,7 @@ LEEWAY = 2.0  # in amplitude, on what a smooth spectrum allows
 SHARP_BEAM = 0.5  # bins are used while the widest beam keeps this much of the sharpest's
 PLATEAU = 2 * np.pi * 1000.0  # l^2 C_l of the real CMB on large scales, in uK^2
 PLATEAU_END = 600  # up to this multipole the real CMB has more power than its plateau
-CANCELLED = 0.4  # of that plateau
+CANCELLED = 0.3  # of that plateau
 MOST_PAIRS = 15  # channels; among more, only one at a time is suspected
 
 
@@ -167,7 +167,7 @@ def _cancelled(channels: Channels, layout: Layout, binned: Binned, fitted: Array
         replace(channels, covariance=channels.covariance + slight), np.arange(size)
     )
     lost = (least[1] < CANCELLED * usual) & (fitted[channels.bins] > usual) & (ell < PLATEAU_END)
-    if lost.sum() < 2:
+    if not lost.any():
         return None
     return (
         "they can cancel most of the CMB, so they do not all see it equally. Check every channel's "

@@ -35,6 +35,7 @@ def on_working_grid(channel: ChannelMap, native: Native, even_depth: bool) -> Ch
         variance = _variance(np.where(np.isnan(remainder), np.nan, variance), samples)
     if channel.pixel_window:
         beam = Beam(beam.fwhm, channel.transfer(np.arange(samples.grid.highest_ell + 2)))
+        channel = replace(channel, facts=channel.facts | {"pixel window": "carried in the beam"})
     return replace(
         channel,
         grid=samples.grid,

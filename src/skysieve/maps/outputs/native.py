@@ -31,6 +31,12 @@ def as_the_inputs[T: ComponentMaps](result: T, native: Native | None, groups: Se
             name: {key: _nearest(values, native) for key, values in layers.items()}
             for name, layers in result.index_maps.items()
         }
+    filters, channels = groups[0]
+    if "pixel window" in channels[0].facts and np.all(filters.gain == 1):
+        own = result.descriptions.items()
+        changes["descriptions"] = {name: replace(about, pixel_window=True) for name, about in own}
+        for about in result.summary["components"].values():
+            about["pixel_window"] = True
     return replace(result, grid=native.grid, **changes)
 
 
