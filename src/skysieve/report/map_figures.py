@@ -34,9 +34,7 @@ def laws(result: Separation) -> Figure:
             peaks.append(at_channels.max())
         axis.set(xlabel="frequency (GHz)", ylabel=f"spread of {preview.stokes} ({_RJ})")
         axis.set_ylim(bottom=max(axis.get_ylim()[0], min(peaks) / 300))
-        axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
-        axis.xaxis.set_major_formatter("{x:g}")
-        axis.minorticks_off()
+        plain_log_ticks(axis)
         axis.legend()
     return figure
 
@@ -172,6 +170,13 @@ def cost_figure(histories: Mapping[str, Array]) -> Figure:
 def _component_of(result: ComponentMaps, name: str) -> str:
     """From its name with an ending, such as that of a field."""
     return max((own for own in result.components if name.startswith(own)), key=len)
+
+
+def plain_log_ticks(axis: Axes) -> None:
+    """Along x: 10, 20, 30, 50, and no powers of ten."""
+    axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
+    axis.xaxis.set_major_formatter("{x:g}")
+    axis.minorticks_off()
 
 
 def scaled(ell: Array, spectrum: Array) -> Array:

@@ -66,7 +66,8 @@ def page(result: ComponentMaps) -> Page:
         listings = [_fits(result), *listings, *refinements.listings(result)]
         headline = refinements.headline(result)
     elif result.power is not None:
-        plots.append(Plot("power", *_CURVES["power"], partial(map_figures.power, result)))
+        caption = "Of the maps as they are: corrected for beam and mask, but not for noise."
+        plots.append(Plot("power", "Power spectra", caption, partial(map_figures.power, result)))
     title = f"Maps of {', '.join(result.components)}"
     return Page(title, result.summary, listings, plots + others, headline=headline)
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from skysieve.core.summary import estimate_words
 from skysieve.maps.outputs.result import Separation
 from skysieve.maps.power.theory import b_templates
-from skysieve.report.map_figures import MULTIPOLE, grid_of, scaled
+from skysieve.report.map_figures import MULTIPOLE, grid_of, plain_log_ticks, scaled
 from skysieve.report.page import Listing, Plot
 from skysieve.report.style import COLOURS, GREY, literal, new_figure
 from skysieve.report.units import unit_label
@@ -94,7 +94,7 @@ def _b_modes(result: Separation) -> Figure:
             axis.plot(centres, removed, style, color=GREY, label=f"{part}, subtracted")
     unit = unit_label(result.descriptions[name].unit, squared=True)
     axis.set(xscale="log", xlabel=MULTIPOLE, ylabel=rf"$D_\ell^{{BB}}$ ({unit})")
-    axis.xaxis.set_major_formatter("{x:g}")
+    plain_log_ticks(axis)
     axis.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return figure
 
