@@ -8,6 +8,7 @@ from map_scenes import changed, pulls, run, sky
 
 import skysieve
 from skysieve import Channel, InputError
+from skysieve.maps.data.noise import channel_noise
 from skysieve.maps.inputs.load import load_observation
 
 ELL = np.arange(100)
@@ -91,3 +92,18 @@ def test_the_calibration_error_is_how_far_a_wrong_gain_moves_an_index(method):
         shift = abs(moved.parameters[name].value - right.parameters[name].value)
         assert right.parameters[name].calibration_error == pytest.approx(shift, rel=0.1)
     assert right.parameters["dust.temperature"].calibration_error == 0
+
+
+@pytest.mark.parametrize("red", [0, 1])
+def test_splits_correct_the_spectrum_of_a_noise_map_only_if_they_disagree(red):
+    simulated = sky("planck", uneven_noise=True, splits=True)
+    grid, channel = simulated.grid, simulated.observe().channels[0]
+    white = np.random.default_rng(0).normal(size=(1, grid.size))
+    extra = scaled(grid, white, red * 30 / np.maximum(ELL, 15)) * np.sqrt(channel.variance)
+    channel = replace(channel, splits=(channel.splits[0] + extra, channel.splits[1] - extra))
+    spectrum, pattern = channel_noise(channel, grid, grid, 64, 0)
+    ratio = spectrum / (channel.variance.mean(dtype=float) * grid.pixel_area)
+    np.testing.assert_allclose(
+        ratio[[10, 30, 60]], 1 + red * np.array([4, 1, 0.25]), rtol=0.2 * red + 1e-6
+    )
+    assert pattern.std() > 0.1

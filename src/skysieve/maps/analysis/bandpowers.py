@@ -18,6 +18,7 @@ from skysieve.maps.pixels.offsets import LowOrders
 from skysieve.maps.power.spectra import Estimates, Power, add_spectra, power_spectra
 from skysieve.maps.power.window import Window, make_window
 from skysieve.maps.settings import MapSettings
+from skysieve.maps.varying.flatten import flatten
 
 
 def spectra_window(layouts: Sequence[Layout], settings: MapSettings) -> Window:
@@ -147,6 +148,8 @@ def _split(group: Analysis, half: int) -> Maps:
         if c.splits
     ]
     stack = restack(layout, values)
+    if group.variation:
+        stack = flatten(group.variation, stack)
     return reconstruct(replace(group.filters, layout=stack.layout), stack, wiener=False)
 
 

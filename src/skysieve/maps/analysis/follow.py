@@ -1,5 +1,6 @@
 """From a global analysis to one that follows the indices over the sky."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,9 @@ from skysieve.maps.settings import MapSettings
 from skysieve.maps.varying.cells import Cells, cells_of, patch_side
 from skysieve.maps.varying.fit import FELL_BACK, ON_BOUND, IndexFit, fit_index_maps
 from skysieve.maps.varying.flatten import flatten, make_variation
+from skysieve.maps.varying.given import given_index_maps
 
+GIVEN_ROUNDS = 4
 NOISE_ROUNDS = 6
 NOISE_SETTLED = 0.7  # in the logarithm of a channel's noise power
 MISFIT = 4.0  # sigma
@@ -27,6 +30,9 @@ MOST_ON_BOUND = 0.02  # of the fitted sky
 def follow_indices(first: Analysis, settings: MapSettings, journal: Journal) -> Analysis:
     """The analysis of the maps with that variation taken out, or `first` if nothing varies."""
     group, model, analysis = first.observation, first.fit.model, first
+    known = {parameter.name for parameter in model.parameters}
+    if given := {name: own for name, own in group.given_indices.items() if name in known}:
+        return _follow_given(first, given, settings, journal)
     if not any(parameter.patch_nside for parameter in model.free):
         return first
     unknown = np.array([c.variance is None and c.splits is None for c in group.channels])
@@ -66,6 +72,29 @@ def follow_indices(first: Analysis, settings: MapSettings, journal: Journal) -> 
         index_maps=maps,
         leaks=leaks,
     )
+
+
+def _follow_given(
+    first: Analysis, given: Mapping[str, Array], settings: MapSettings, journal: Journal
+) -> Analysis:
+    """The other parameters are fitted again, by turns with taking the variation out."""
+    group, analysis, layout = first.observation, first, first.stack.layout
+    unknown = np.array([c.variance is None and c.splits is None for c in group.channels])
+    blank = replace(layout, noise=np.where(unknown[:, None], np.nan, layout.noise))
+    for _ in range(GIVEN_ROUNDS):
+        with journal.stage("index maps"):
+            indices = given_index_maps(first.stack, analysis.fit, given)
+            variation = make_variation(indices, analysis.filters, first.stack)
+            flat = flatten(variation, first.stack).with_layout(blank)
+        found = estimate(flat, first.fit.model, replace(settings, point_sources=False), journal)
+        before, analysis = (
+            analysis.fit,
+            analyse(group, with_remaining_moments(first.refinement, found), settings, journal),
+        )
+        if np.all(np.abs(analysis.fit.theta - before.theta) <= analysis.fit.errors):
+            break
+    journal.note(f"In {group.stokes}, these follow the maps that were given: {', '.join(given)}.")
+    return replace(analysis, variation=variation)
 
 
 def _model_serves(indices: IndexFit, filters: Filters) -> bool:

@@ -91,7 +91,7 @@ def with_remaining_moments(first: Refinement | None, flattened: Estimation) -> E
 
 def _intensity(found: Estimation, priors: Array) -> Refinement | None:
     spare = len(found.fit.model.bands) - len(found.fit.model.names)
-    varies = any(parameter.patch_nside for parameter in found.fit.model.free)
+    varies = any(p.patch_nside or p.map is not None for p in found.fit.model.parameters)
     if found.noise.size or spare < FEWEST_SPARE or varies or not found.goodness.exceeds_noise:
         return None
     cross = CrossSpectra.from_binned(found.binned, found.stack.layout)

@@ -204,6 +204,8 @@ class Observation:
     mask: Flags | None = None
     automatic_mask: bool = False
     source: str = "channels"
+    given_indices: dict[str, Array] = field(default_factory=dict)
+    """By parameter, [pixel] on `grid`: the index maps that the user has."""
     native: Native | None = None
 
     @property

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 import ducc0
 import numpy as np
@@ -13,9 +12,9 @@ from skysieve.core.journal import Journal
 from skysieve.core.threads import meanwhile, thread_count, thread_map, use_threads
 from skysieve.maps.data import bright
 from skysieve.maps.data.channels import ChannelMap, Observation
-from skysieve.maps.data.covariance import bin_edges
 from skysieve.maps.data.galaxy import brightest_sky
 from skysieve.maps.data.layout import NEGLIGIBLE_BEAM, Layout, pad
+from skysieve.maps.data.noise import channel_noise
 from skysieve.maps.data.stack import (
     Stack,
     find_hole,
@@ -90,7 +89,9 @@ def prepare(
         lmax = grid.lmax
     lmax = grid.modes(int(np.clip(lmax, 4, grid.lmax if plain else grid.highest_ell))).lmax
 
-    noise, patterns = zip(*(_noise(c, sky, grid, lmax, spin) for c in group.channels), strict=True)
+    noise, patterns = zip(
+        *(channel_noise(c, sky, grid, lmax, spin) for c in group.channels), strict=True
+    )
     layout = Layout(
         grid=grid,
         sky=sky,
@@ -178,49 +179,6 @@ def _periodic(values: Array, grid: Flat) -> bool:
         if rms[2] > EDGE_JUMP * np.sqrt(np.mean(rms[[0, 1, 3, 4]] ** 2)):
             return False
     return True
-
-
-def _noise(
-    channel: ChannelMap, sky: Grid, grid: Grid, lmax: int, spin: int
-) -> tuple[Array, Array | None]:
-    """A channel's noise spectrum [ell], and its pattern on the working grid."""
-    variance, pattern = channel.variance, None
-    if variance is None:
-        return _noise_of_splits(channel, sky, grid, lmax, spin), None
-    known = np.isfinite(variance)
-    level = float(np.mean(variance, where=True if known.all() else known, dtype=float))
-    if variance.shape[-1] > 1 or np.ptp(variance) > 0.01 * level:
-        pattern = np.broadcast_to(variance / level, channel.values.shape).astype(np.float32)
-        pattern = channel.grid.nearest(pattern, sky)
-        pattern = pad(pattern, sky, grid, np.inf)
-    spectrum = np.full(lmax + 2, level * channel.grid.pixel_area)
-    if channel.noise_beam is not None:
-        ell = np.arange(max(grid.highest_ell, lmax) + 2)
-        shape = np.maximum(channel.noise_beam(ell), NEGLIGIBLE_BEAM) ** 2
-        beyond = np.average(shape[lmax + 1 :], weights=ell[lmax + 1 :])
-        spectrum *= np.append(shape[: lmax + 1], beyond)
-    return spectrum, pattern
-
-
-def _noise_of_splits(channel: ChannelMap, sky: Grid, grid: Grid, lmax: int, spin: int) -> Array:
-    if channel.splits is None:
-        return np.full(lmax + 2, np.nan)
-    difference = (channel.splits[0] - channel.splits[1]).astype(np.float32) / 2
-    seen = np.isfinite(difference).all(0)
-    if not seen.any() or not np.ptp(difference[:, seen]):
-        remedy = "Give two maps of the same sky with independent noise"
-        raise InputError(channel.source, "its splits are equal, or do not overlap", remedy)
-    difference = np.where(seen, difference - difference[:, seen].mean(1, keepdims=True), 0)
-    modes = channel.grid.modes()
-    power = modes.power(channel.grid.analyse(difference, spin=spin)).mean(0) / seen.mean()
-    # Wide bins: an error of a few per cent in the noise is enough to bias the indices.
-    edges = bin_edges(modes.per_ell, 2, modes.lmax, fewest=min(2000, modes.per_ell.sum() / 8))
-    ell, spans = np.arange(modes.lmax + 1), [slice(*span) for span in pairwise(edges)]
-    centres, levels = (
-        [np.average(each[span], weights=modes.per_ell[span]) for span in spans]
-        for each in (ell, power)
-    )
-    return np.asarray(np.exp(np.interp(np.arange(lmax + 2), centres, np.log(levels))))
 
 
 def _region(

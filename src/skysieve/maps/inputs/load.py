@@ -13,6 +13,7 @@ from skysieve.core.errors import InputError, refuse_above
 from skysieve.core.journal import Journal
 from skysieve.core.settings import refuse_unknown
 from skysieve.maps.data.channels import Channel, ChannelMap, Observation
+from skysieve.maps.inputs.indices import with_given_indices
 from skysieve.maps.inputs.junk import refuse_copies, without_masked_junk
 from skysieve.maps.inputs.opening import open_source
 from skysieve.maps.inputs.partial import small_footprint, within
@@ -64,7 +65,9 @@ def load_inputs(
     with journal.stage("reading"):
         planned = plan_run(as_run(channels), options, journal)
         model = planned_model(planned, components, journal)
-        return _observe(planned, journal, screen=True), model, planned.settings
+        observation = _observe(planned, journal, screen=True)
+        observation, model = with_given_indices(observation, model, planned.plans[0].source)
+        return observation, model, planned.settings
 
 
 def load_observation(channels: Any, journal: Journal | None = None, **options: Any) -> Observation:

@@ -33,6 +33,7 @@ PARAMETER_TYPES: dict[str, Any] = {
     "bounds": tuple[_VALUE, _VALUE],
     "prior": tuple[_VALUE, _VALUE],
     "patch_nside": int,
+    "map": str,
 }
 
 
@@ -94,7 +95,7 @@ def _configured(given: ComponentLike, run: Run) -> Component:
         entry = _with_options(given, name, options, run)
         types = dict.fromkeys((p.name for p in entry.parameters), _VALUE | dict[str, Any])
         for key, value in checked(table, COMPONENT_TYPES | types, run.source, place).items():
-            entry = _with_parameter(entry, key, value, run.source) if key in types else entry
+            entry = _with_parameter(entry, key, value, run) if key in types else entry
     except InputError as error:
         if run.folder is None or error.source == run.source:
             raise
@@ -124,7 +125,8 @@ def _read_law(path: Path) -> TabulatedLaw:
     return TabulatedLaw(*rows[np.argsort(rows[:, 0]), :2].T)
 
 
-def _with_parameter(entry: Component, key: str, value: Any, source: str) -> Component:
+def _with_parameter(entry: Component, key: str, value: Any, run: Run) -> Component:
+    source = run.source
     unit = next(parameter.unit for parameter in entry.parameters if parameter.name == key)
     label = f"{entry.name}.{key}"
 
@@ -136,7 +138,9 @@ def _with_parameter(entry: Component, key: str, value: Any, source: str) -> Comp
     if not isinstance(value, Mapping):
         return entry.fix(**{key: number(value)})
     changes = checked(plain_keys(value, source), PARAMETER_TYPES, source, f" in {label}")
-    for name in changes.keys() - {"patch_nside"}:
+    if "map" in changes:
+        changes["map"] = locate(changes["map"], run.folder or Path())
+    for name in changes.keys() - {"patch_nside", "map"}:
         given = changes[name]
         changes[name] = number(given) if name == "start" else tuple(map(number, given))
     return entry.vary(key, **changes)

@@ -4,7 +4,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from skysieve.core.arrays import Array
@@ -26,7 +26,8 @@ class Parameter:
 
     `status` is "fixed" (at `start`), "free", or "auto": fitted if the data allow. `prior` is the
     user's Gaussian (mean, sigma), and always applies. `spread` is how far from `start` real skies
-    may lie, as one sigma: the prior to fall back on where the data say too little.
+    may lie, as one sigma: the prior to fall back on where the data say too little. `map` gives its
+    value over the sky, as a path or an array; it is then not fitted.
     """
 
     name: str
@@ -37,6 +38,7 @@ class Parameter:
     prior: tuple[float, float] | None = None
     unit: str = ""
     patch_nside: int | None = None
+    map: Any = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,14 @@ class SkyModel:
             entries[owner] = entries[owner].fix(**{short: float(value)})
         return replace(self, components=tuple(entries.values()))
 
+    def with_all_free(self) -> SkyModel:
+        """A copy in which every parameter is in theta."""
+        entries = (
+            replace(entry, parameters=tuple(replace(p, status="free") for p in entry.parameters))
+            for entry in self.components
+        )
+        return replace(self, components=tuple(entries))
+
     def mixing(self, theta: Array) -> Array:
         """[..., channel, component]: uK_RJ for a unit amplitude of each component."""
         theta = np.asarray(theta, float)

@@ -4,7 +4,7 @@ Where a law's parameters vary over the sky or along the line of sight, its emiss
 its derivatives by those parameters, each times a map of its own.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations_with_replacement, product
 from math import factorial
 
@@ -43,11 +43,7 @@ def all_moments(model: SkyModel, theta: Array) -> list[Moment]:
     """Of every parameter of every continuum law, fitted or fixed, lowest orders first."""
     values = {p.name: p.start for p in model.parameters}
     values |= {p.name: value for p, value in zip(model.free, theta, strict=True)}
-    entries = (
-        replace(entry, parameters=tuple(replace(p, status="free") for p in entry.parameters))
-        for entry in model.components
-    )
-    model = replace(model, components=tuple(entries))
+    model = model.with_all_free()
     pivot = np.array([values[p.name] for p in model.free])
     steps = STEP * np.diag([p.spread for p in model.free])
     found = []

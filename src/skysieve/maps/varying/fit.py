@@ -24,26 +24,34 @@ FELL_BACK, ON_BOUND = 1, 2
 
 
 @dataclass(frozen=True, eq=False)
-class IndexFit:
+class IndexMaps:
     """`fit` holds the means over the sky. The rest is for the parameters listed in `varying`.
 
-    patches  [parameter]: the side in radians of a patch that is as noisy as the finest window.
-    values, errors, flags  [parameter, cell]; seen [cell] is true in the fit's region.
+    values   [parameter, cell], on cells of this `shape`.
     offsets  [channel, stokes, cell], in the stack's maps.
-    leaks    [component, stokes, cell]: the error that those of the indices leave in each map.
-    determined  whether there are enough channels to fix every index in a bright enough patch.
-    misfit   the mean factor on the noise variance that covers what no index explains.
     """
 
     fit: Fit
     shape: tuple[int, ...]
     varying: Array
-    patches: Array
     values: Array
+    offsets: Array
+
+
+@dataclass(frozen=True, eq=False)
+class IndexFit(IndexMaps):
+    """
+    patches  [parameter]: the side in radians of a patch that is as noisy as the finest window.
+    errors, flags  [parameter, cell]; seen [cell] is true in the fit's region.
+    leaks    [component, stokes, cell]: the error that those of the indices leave in each map.
+    determined  whether there are enough channels to fix every index in a bright enough patch.
+    misfit   the mean factor on the noise variance that covers what no index explains.
+    """
+
+    patches: Array
     errors: Array
     flags: Array
     seen: Array
-    offsets: Array
     leaks: Array
     determined: bool
     misfit: float

@@ -17,7 +17,7 @@ from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.model.mixing import SkyModel
 from skysieve.maps.pixels.linear import diagonal, invert, over_blocks
 from skysieve.maps.varying.cells import cells_of
-from skysieve.maps.varying.fit import IndexFit
+from skysieve.maps.varying.fit import IndexMaps
 
 DEGREE = 6
 NOISE_KEPT = 0.03  # with beams, a source is left out of the correction below this signal to noise
@@ -47,7 +47,7 @@ class Variation:
     probe: Array
 
 
-def make_variation(indices: IndexFit, filters: Filters, stack: Stack) -> Variation:
+def make_variation(indices: IndexMaps, filters: Filters, stack: Stack) -> Variation:
     """`filters` are for the mean indices. `stack` holds the maps that were fitted."""
     fit, layout = indices.fit, stack.layout
     shifts = indices.values - fit.theta[indices.varying, None]
