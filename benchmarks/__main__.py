@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.measure import apart, print_tables
 
-PARTS = ("accuracy", "stars_speed", "threads", "maps_speed", "features", "scaling")
+PARTS = ("observed", "accuracy", "stars_speed", "threads", "maps_speed", "features", "scaling")
 
 
 def main() -> None:

@@ -24,6 +24,7 @@ from skysieve.report.page import Listing, Page
 from skysieve.stars.combine import exposures
 from skysieve.stars.outputs import convert
 from skysieve.stars.outputs.export import INDEX_NAME, Style, export_spectra
+from skysieve.stars.outputs.psf_images import psf_image
 from skysieve.stars.outputs.result import Spectra, star_rows, write_spectra
 from skysieve.stars.settings import Method, PsfChoice, StarSettings
 
@@ -50,6 +51,7 @@ class StarResult(Spectra, Result):
     to_spectrum = convert.to_spectrum
     to_nddata = convert.to_nddata
     to_table = convert.to_table
+    psf_image = psf_image
     wcs = property(convert.sky_wcs)
 
     def write_files(self, folder: Path) -> None:
@@ -117,6 +119,8 @@ def extract_spectra(
     nonnegative: bool = False,
     weighted: bool = True,
     psf: PsfChoice = "auto",
+    psf_file: str | Path | ArrayLike | None = None,
+    exposure_map: str | Path | ArrayLike | None = None,
     background_spacing: float | Quantity | None = None,
     mag_limit: float | None = None,
     include: Sequence[int | str] = (),

@@ -94,7 +94,7 @@ def _glow(
     if not has_bright_line(reader.cube):
         return None
     with journal.stage("find nebula"):
-        psf = "moffat" if settings.psf == "auto" else settings.psf
+        psf = "moffat" if settings.psf == "auto" and settings.psf_file is None else settings.psf
         rough = replace(settings, find_missing=False, refine_positions=False, psf=psf)
         scene, passes = fit_scene(reader, catalog, rough, Journal()), Passes(reader, StarSettings())
         return find_glow(passes.first(scene).source(), scene, passes.room)

@@ -33,6 +33,12 @@ class StarSettings:
     """The PSF model: an elliptical Moffat, a core with a halo, that of adaptive optics, or the
     best of them with an empirical correction. `auto` takes the simplest that fits."""
 
+    psf_file: Annotated[Path | None, Custom(_path_or_data)] = None
+    """A PSF to use instead, on the cube's spaxels: an image, or a cube with the same planes."""
+
+    exposure_map: Annotated[Path | None, Custom(_path_or_data)] = None
+    """An image whose steps divide a mosaic into pointings. By default the noise shows them."""
+
     background_spacing: Annotated[float | None, Number(above=0, unit="arcsec")] = None
     """Distance between the background's knots, in arcsec. By default the data choose it."""
 
@@ -80,6 +86,8 @@ class StarSettings:
 
     def __post_init__(self) -> None:
         check(self)
+        if self.psf_file is not None and self.psf not in ("auto", "empirical"):
+            raise InputError("--psf-file", f"--psf {self.psf} is given too", "Leave one out")
         if both := sorted(set(self.include) & set(self.exclude)):
             cause = f"star {both[0]} is also given to --exclude"
             raise InputError("--include", cause, "Name it in only one of them")

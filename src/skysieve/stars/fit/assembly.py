@@ -11,6 +11,7 @@ from skysieve.stars.fit.bands import a_few, reference
 from skysieve.stars.fit.choice import admit_spatial_terms, choose_psf, reconsider_profile
 from skysieve.stars.fit.descent import Descent, descend, descend_from_afar
 from skysieve.stars.fit.magnitudes import first_fluxes
+from skysieve.stars.fit.pairs import split_brightest
 from skysieve.stars.fit.revision import revise_stars
 from skysieve.stars.fit.selection import select
 from skysieve.stars.fit.state import FitState, Step
@@ -40,7 +41,7 @@ def fit_optics_and_stars(bands: Sequence[Band], state: FitState) -> tuple[Descen
 
 
 def _learn(bands: Sequence[Band], state: FitState) -> FitState:
-    steps: tuple[Step, ...] = _fit_roughly, _choose_psf_and_stars, _follow_wavelength
+    steps: tuple[Step, ...] = _fit_roughly, _split_a_pair, _choose_psf_and_stars, _follow_wavelength
     for step in steps:
         state = step(bands, state)
     return state
@@ -53,6 +54,11 @@ def _fit_roughly(bands: Sequence[Band], state: FitState) -> FitState:
     optics = state.optics
     grid = Grid.suiting(optics.fwhm(band.wavelength), optics.shape, optics.grid.spaxel)
     return replace(state, optics=replace(optics, grid=grid))
+
+
+def _split_a_pair(bands: Sequence[Band], state: FitState) -> FitState:
+    band = bands[reference(bands)]
+    return split_brightest(band, _measured(band, state)) if state.stars.few else state
 
 
 def _choose_psf_and_stars(bands: Sequence[Band], state: FitState) -> FitState:

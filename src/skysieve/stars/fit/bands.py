@@ -90,6 +90,7 @@ def _read(reader: Reader, room: Workspace, section: Array) -> Band | None:
         wavelength=float(np.average(reader.cube.wavelength[planes], weights=shares)),
         image=np.where(good, total / cover, 0),
         variance=np.where(good, spread / cover**2, np.inf),
+        clipped=reader.clipped,
         planes=np.sort(planes),
         depth=float(sum(shares) / np.median(shares)),
     )

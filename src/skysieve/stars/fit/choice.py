@@ -97,7 +97,7 @@ def reconsider_profile(bands: Sequence[Band], best: Descent) -> tuple[Descent, A
 
 def _spatial_groups(state: FitState, complete: bool) -> Iterator[Array]:
     optics = state.optics
-    if optics.regions is not None and not optics.fits(par.REGIONS):
+    if optics.regions is not None and optics.regions.any() and not optics.fits(par.REGIONS):
         yield par.REGIONS[1 : optics.regions.max() + 1].ravel()
     if complete and not state.stars.few and not optics.fits(par.FIELD):
         yield par.FIELD

@@ -133,7 +133,7 @@ def _derivatives(design: Design, form: Form, flux: Array, indices: Array) -> Arr
 
 def _add_shapes(design: Design, form: Form, flux: Array, indices: Array, images: Array) -> None:
     """The lanes of the profile and its elongation, and of what each pointing adds to them."""
-    regions, shape = design.optics.regions, design.optics.shape
+    regions, shape = design.optics.pointings, design.optics.shape
     for region in range(1 if regions is None else regions.max() + 1):
         local = replace(form, values=par.in_region(form.values, region)) if region else form
         changed = indices.copy()

@@ -39,7 +39,7 @@ def _zero_point(band: Band, optics: Optics, stars: StarList, rough: Array) -> fl
     known = np.flatnonzero(np.isfinite(stars.listed) & (rough > 0))
     if not known.size or (len(stars) > 1 and np.ptp(stars.listed[known]) == 0 and known.size > 1):
         return np.nan
-    peaks = find_peaks(band.masked, band.variance, optics.fwhm_spaxels(band.wavelength))
+    peaks = find_peaks(*band.restored, optics.fwhm_spaxels(band.wavelength))
     places = optics.origins(np.c_[peaks.x, peaks.y][:_BRIGHTEST], band.wavelength)
     reach = _SAME_PLACE * max(optics.fwhm(band.wavelength), 2)
     groups = [

@@ -6,11 +6,14 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.stars.fit.band_model import BandModel
+from skysieve.stars.fit.confusion import hidden_stars
 from skysieve.stars.model.star_list import Role, StarList
 from skysieve.stars.noise.probes import MEDIAN_SQUARE, extra_variance
 from skysieve.stars.solver.lanes import fill
 
 _FEWEST_FOR_SCATTER = 5
+_PULL = 0.5
+"""In FWHM: the usual lever of a hidden neighbour."""
 _AGREES, _CONTRADICTS = 4.0, 6.0
 """Standard deviations between a star and its catalogue position."""
 
@@ -21,14 +24,16 @@ def set_position_priors(model: BandModel, stars: StarList, singly: bool) -> tupl
     An exact catalogue thus stays exact. With `singly`, each star far outside the scatter is freed.
     Also returns whether any prior changed much.
     """
-    before, (information, score) = model.design.solved, _astrometry(model)
+    before, (information, score) = model.design.solved, centroid_terms(model, model.residual[None])
     usable = (before.role == Role.FREE) & ~before.found & (model.flux > 10 * model.error)
     usable &= information.min(axis=1) > 0
     sharpest = information.max(axis=1)
     flux, information = model.flux[usable, None], information[usable]
     offset = (before.xy + model.shifts - before.catalog_xy)[usable]
-    offset += score[usable] / information / flux
-    variance = 1 / information / flux**2
+    offset += score[0, usable] / information / flux
+    # Unlisted neighbours pull a centroid about, and that is no fault of the catalogue's.
+    pulled = _PULL * model.design.fwhm * hidden_stars(model)[usable, None]
+    variance = (1 / information + pulled**2) / flux**2
 
     scatter = 0.0
     if len(offset) >= _FEWEST_FOR_SCATTER:
@@ -49,9 +54,10 @@ def set_position_priors(model: BandModel, stars: StarList, singly: bool) -> tupl
     return replace(stars, position_prior=prior, xy=xy), bool(loosened)
 
 
-def _astrometry(model: BandModel) -> tuple[Array, Array]:
-    """Each [star, 2]: the information on a unit star's position, and the residual's score."""
-    images = fill(model.weights[..., None]), fill((model.weights * model.residual)[..., None])
+def centroid_terms(model: BandModel, residuals: Array) -> tuple[Array, Array]:
+    """The information [star, 2] on a unit star's position, and the score [image, star, 2] of each
+    of `residuals` [image, y, x]."""
+    images = fill(model.weights[..., None]), fill(np.moveaxis(model.weights * residuals, 0, 2))
     information = [slope.squared().collect(images[0])[:, 0] for slope in model.design.slopes]
-    score = [slope.collect(images[1])[:, 0] for slope in model.design.slopes]
+    score = [slope.collect(images[1])[:, : len(residuals)] for slope in model.design.slopes]
     return np.transpose(information).astype(float), np.transpose(score).astype(float)

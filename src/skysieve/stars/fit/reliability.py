@@ -1,16 +1,31 @@
-"""Which found stars are believed, and the errors that are common to all of a star's planes."""
+"""Which stars are believed, and the errors that are common to all of a star's planes."""
 
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
-from skysieve.stars.fit.band_model import fit_band
+from skysieve.core.arrays import Flags
+from skysieve.stars.fit.band_model import BandModel, fit_band
 from skysieve.stars.fit.blends import artefact_error, neighbours_light
+from skysieve.stars.fit.confusion import hidden_stars, unresolved_stars
 from skysieve.stars.fit.descent import Descent
 from skysieve.stars.fit.misfit import LEAST_MISFIT
+from skysieve.stars.fit.positions import centroid_terms
 from skysieve.stars.fit.revision import KEEP
 from skysieve.stars.model.band import Band
+from skysieve.stars.model.flags import StarFlag
 from skysieve.stars.model.star_list import Role, StarList
+from skysieve.stars.noise.probes import robust_variance
+
+_SHOWN, _MOVES = 3.0, 5.0
+"""Standard deviations."""
+_HEAVY_TAIL = 2.0
+"""Confusion is mostly one bright neighbour. With this, 2.5 errors hold about 95% of the stars."""
+_OTHER_STAR = 3.0
+"""A factor in flux that no difference of passbands explains."""
+_STRAYED = 0.15
+"""In FWHM."""
 
 
 def final_stars(band: Band, descent: Descent, index: int, misfit: float) -> StarList:
@@ -30,4 +45,50 @@ def final_stars(band: Band, descent: Descent, index: int, misfit: float) -> Star
     blend_error[solved] = np.linalg.norm(
         [blend_error[solved], from_parameters, from_misfit], axis=0
     )
-    return replace(stars, role=role, blend_error=blend_error)
+    continuum_error, flags = stars.continuum_error.copy(), stars.flags.copy()
+    confusion = _HEAVY_TAIL * np.hypot(hidden_stars(model), unresolved_stars(model))
+    continuum_error[solved] = np.hypot(blend_error[solved], confusion)
+    for flag, marked in (
+        (StarFlag.SATURATED, _is_saturated(model)),
+        (StarFlag.UNSUPPORTED, _is_unsupported(model)),
+        (StarFlag.HIDDEN_COMPANION, _centroid_moves(model, descent)),
+    ):
+        flags[solved[marked]] |= flag.value
+    return replace(
+        stars, role=role, blend_error=blend_error, continuum_error=continuum_error, flags=flags
+    )
+
+
+def _is_saturated(model: BandModel) -> Flags:
+    clipped = model.design.band.clipped
+    return np.asarray(ndimage.map_coordinates(1.0 * clipped, model.design.xy.T[::-1], order=1) > 0)
+
+
+def _is_unsupported(model: BandModel) -> Flags:
+    """Too little light at the catalogue's place, or light only further off than its others are."""
+    design, stars = model.design, model.design.solved
+    expected = design.scale * design.stars.predicted[design.stars.solved]
+    margin = _SHOWN * model.error
+    absent = (model.flux < margin) | (model.flux + margin < expected / _OTHER_STAR)
+    shift = np.hypot(*(stars.xy - stars.catalog_xy).T)
+    scatter = stars.position_prior[np.isfinite(stars.position_prior)].max(initial=0)
+    strayed = shift > max(_STRAYED * design.fwhm, _MOVES * scatter)
+    return np.asarray(~stars.found & (absent | strayed))
+
+
+def _centroid_moves(model: BandModel, descent: Descent) -> Flags:
+    """From band to band, by more than the noise and than the other stars' do."""
+    fits, live = descent.fits, model.weights > 0
+    information, score = centroid_terms(model, np.array([fit.residual for fit in fits]))
+    place, scales = np.array([(np.log(fit.wavelength), fit.state.scale) for fit in fits]).T
+    noise = np.median(model.weights[live]) / [
+        np.median(fit.weights[fit.weights > 0]) for fit in fits
+    ]
+    lever = (place - np.average(place, weights=scales**2 / noise)) * scales / noise
+    if len(fits) < 2:
+        return np.zeros(len(model.flux), bool)
+    trend = np.tensordot(lever, score, 1) / np.sqrt(
+        lever**2 @ noise * np.maximum(information, 1e-30)
+    )
+    usual = max(1.0, robust_variance(trend[model.flux >= np.median(model.flux)]))
+    return np.asarray(np.sum(trend**2, axis=1) > _MOVES**2 * usual)

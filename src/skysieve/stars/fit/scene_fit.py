@@ -1,15 +1,12 @@
 """From a cube and its catalogue to the scene that every plane is solved in."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.core.journal import Journal
 from skysieve.core.threads import thread_map
-from skysieve.stars.alignment.detection import estimate_fwhm, find_peaks
-from skysieve.stars.alignment.search import apply_affine, match_catalog
 from skysieve.stars.fit.assembly import fit_optics_and_stars
 from skysieve.stars.fit.bands import read_bands, reference
 from skysieve.stars.fit.contrast import refit_with_contrasts
@@ -17,19 +14,13 @@ from skysieve.stars.fit.descent import Descent
 from skysieve.stars.fit.magnitudes import first_fluxes
 from skysieve.stars.fit.misfit import lasting_misfit
 from skysieve.stars.fit.reliability import final_stars
+from skysieve.stars.fit.start import first_optics, first_stars
 from skysieve.stars.fit.state import BandState, Choices, FitState
 from skysieve.stars.inputs.catalog import Catalog, named_rows
-from skysieve.stars.inputs.cube import Cube
 from skysieve.stars.model.band import Band
 from skysieve.stars.model.scene import Scene
-from skysieve.stars.model.star_list import StarList
 from skysieve.stars.noise.variance import Reader
-from skysieve.stars.psf.models import PROFILES, Moffat
-from skysieve.stars.psf.optics import Optics
 from skysieve.stars.settings import StarSettings
-
-_FIRST_DETECTION = 8.0
-"""Significance of the stars that stand in for a catalogue. The revision finds the fainter ones."""
 
 
 def fit_scene(
@@ -42,8 +33,8 @@ def fit_scene(
         bands = read_bands(reader)
         band = bands[reference(bands)]
     with journal.stage("align"):
-        optics = _first_optics(cube, band, settings)
-        alignment, stars = _first_stars(cube, band, catalog, optics)
+        optics = first_optics(cube, band, settings)
+        alignment, stars = first_stars(cube, band, catalog, optics)
         stars.forced[forced] = True
         guided = first_fluxes(band, optics, stars)
         if doubted := np.count_nonzero(np.isnan(guided.listed) & np.isfinite(stars.listed)):
@@ -63,34 +54,6 @@ def fit_scene(
     if not descent.converged:
         journal.distrust("The fit of the PSF and the astrometry did not converge.")
     return scene
-
-
-def _first_optics(cube: Cube, band: Band, settings: StarSettings) -> Optics:
-    fwhm = estimate_fwhm(band.masked, band.variance, np.array(cube.pixel_scale) / cube.pixel_size)
-    profile = PROFILES.get(settings.psf, PROFILES["moffat"])
-    if isinstance(profile, Moffat) and (hint := cube.psf_hint):
-        # A header's width is often that of the guide probe, so only its wings are believed.
-        profile = Moffat(float(np.interp(band.wavelength, cube.wavelength, hint.beta)))
-    span = float(cube.wavelength[0]), float(cube.wavelength[-1])
-    return Optics.first_guess(
-        profile, fwhm, band.wavelength, span, band.image.shape, cube.pixel_scale
-    )
-
-
-def _first_stars(
-    cube: Cube, band: Band, catalog: Catalog | None, optics: Optics
-) -> tuple[Array, StarList]:
-    if catalog is None:
-        widths = optics.fwhm_spaxels(band.wavelength)
-        peaks = find_peaks(band.masked, band.variance, widths, _FIRST_DETECTION)
-        alignment = np.eye(2, 3) * optics.spaxel[:, None]
-        return alignment, StarList.of(np.c_[peaks.x, peaks.y] * optics.spaxel, peaks.flux)
-    fwhm = optics.fwhm(band.wavelength)
-    alignment = match_catalog(band.masked, band.variance, catalog, cube.pixel_scale, fwhm)
-    alignment = alignment * optics.spaxel[:, None]
-    xy = apply_affine(alignment, np.c_[catalog.x, catalog.y])
-    stars = StarList.of(xy, np.zeros(len(xy)), np.arange(len(xy)))
-    return alignment, replace(stars, listed=10 ** (-0.4 * catalog.mag))
 
 
 def _scene(bands: Sequence[Band], descent: Descent, alignment: Array, scale_errors: Array) -> Scene:

@@ -40,12 +40,12 @@ class Response:
         self._kernel = optics.psf(band.wavelength).central(self._radius)[::-1, ::-1].astype(float)
 
     def cover(self, xy: Array) -> Array:
-        """The share of the light of each star's core that falls on live pixels."""
+        """The share of the light of each star's core that falls on live or saturated pixels."""
         offsets = np.arange(-self._radius, self._radius + 1)
         width, height = self.optics.spaxel
         near = np.hypot(width * offsets, height * offsets[:, None]) <= self.optics.grid.core
         core = self._kernel * near
-        return self._at(xy, self.band.live.astype(float), core / core.sum())
+        return self._at(xy, 1.0 * (self.band.live | self.band.clipped), core / core.sum())
 
     def precision(self, xy: Array) -> Array:
         """One over the error of the flux in one plane."""

@@ -20,6 +20,7 @@ from skysieve.core.reads import report_read
 from skysieve.stars.inputs import headers
 from skysieve.stars.inputs.extensions import find_extensions, image_shape, label
 from skysieve.stars.inputs.fsf import PsfHint, read_fsf
+from skysieve.stars.inputs.images import name_of, read_on_grid
 from skysieve.stars.inputs.instruments import Medium, recognise
 from skysieve.stars.inputs.planes import PlainFile, StoredPlanes
 from skysieve.stars.inputs.units import flux_unit
@@ -252,23 +253,9 @@ def _within(cube: Cube, limits: Any) -> Cube:
 
 def _region(region: Any, shape: tuple[int, int]) -> Flags:
     """The spaxels to use, [y, x]."""
-    name = str(region) if isinstance(region, str | PathLike) else "the region"
     remedy = f"Give an image of shape {shape} that is 1 on the spaxels to use, or x0:x1,y0:y1"
-    if box := BOX.fullmatch(name):
+    if box := BOX.fullmatch(name_of(region, "region")):
         left, right, bottom, top = map(int, box.groups())
-        image = np.zeros(shape)
-        image[bottom:top, left:right] = 1
-    elif isinstance(region, str | PathLike):
-        with open_fits(Path(region)) as hdus:
-            shapes = {hdu.shape: hdu for hdu in hdus[::-1] if hdu.is_image and hdu.shape}
-            if shape not in shapes:
-                cause = f"it has no image of the cube's shape, only {list(shapes)}"
-                raise InputError(name, cause, remedy)
-            image = np.array(shapes[shape].data, float)
-    else:
-        image = np.asarray(region, float)
-    if image.shape != shape:
-        raise InputError(name, f"its shape is {image.shape}, unlike the cube's", remedy)
-    if not (used := np.nan_to_num(image) != 0).any():
-        raise InputError(name, "the region is empty", remedy)
-    return np.asarray(used)
+        region = np.zeros(shape)
+        region[bottom:top, left:right] = 1
+    return np.asarray(read_on_grid(region, "region", shape, remedy) != 0)

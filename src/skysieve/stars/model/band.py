@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import ndimage
 
 from skysieve.core.arrays import Array, Flags
 
@@ -19,6 +20,8 @@ class Band:
     """The variance of a typical plane over that of the band."""
     planes: Array
     """The cube's planes that it is the mean of."""
+    clipped: Flags
+    """[y, x]: the bad pixels that are the cores of saturated stars."""
 
     @cached_property
     def live(self) -> Flags:
@@ -27,6 +30,15 @@ class Band:
     @cached_property
     def masked(self) -> Array:
         return np.where(self.live, self.image, np.nan)
+
+    @cached_property
+    def restored(self) -> tuple[Array, Array]:
+        """`masked` and `variance`, with a peak in each saturated core for a search to find."""
+        if not self.clipped.any():
+            return self.masked, self.variance
+        inward = ndimage.distance_transform_edt(self.clipped)
+        image = np.where(self.clipped, self.image.max() * (1 + inward / 2), self.masked)
+        return image, np.where(self.clipped, self.variance[self.live].max(), self.variance)
 
     @cached_property
     def sky(self) -> float:
@@ -42,4 +54,9 @@ class Band:
         return float(np.sqrt(self.depth * np.quantile(self.variance[self.live], 0.3)))
 
     def cut(self, window: tuple[slice, slice]) -> Band:
-        return replace(self, image=self.image[window], variance=self.variance[window])
+        return replace(
+            self,
+            image=self.image[window],
+            variance=self.variance[window],
+            clipped=self.clipped[window],
+        )

@@ -17,6 +17,9 @@ class StarFlag(IntFlag):
     MAGNITUDE_MISMATCH = 256
     LINES_MOVE = 512
     LINES_ONLY = 1024
+    SATURATED = 2048
+    UNSUPPORTED = 4096
+    HIDDEN_COMPANION = 8192
 
 
 class PlaneFlag(IntFlag):
@@ -54,6 +57,9 @@ STAR_FLAGS = {
     StarFlag.MAGNITUDE_MISMATCH: "Its synthetic magnitude disagrees with the catalogue's",
     StarFlag.LINES_MOVE: "Its lines shift between the combined exposures, so nothing was rejected",
     StarFlag.LINES_ONLY: "It was found by an emission line, and has little or no continuum",
+    StarFlag.SATURATED: "Its core is clipped and was masked, so it is measured from its wings",
+    StarFlag.UNSUPPORTED: "The cube shows no star like the catalogue's at its place",
+    StarFlag.HIDDEN_COMPANION: "Its centroid moves with wavelength, as a companion makes it",
 }
 
 PLANE_FLAGS = {

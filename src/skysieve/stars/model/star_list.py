@@ -50,6 +50,10 @@ class StarList:
     """The best estimate."""
     blend_error: Array
     """The error in `flux` from fitted positions and the PSF, which is common to all planes."""
+    continuum_error: Array
+    """The same, with the light of unlisted neighbours."""
+    flags: Array
+    """Bits of `StarFlag` that the fit has set."""
     forced: Flags
     role: Array
 
@@ -67,6 +71,8 @@ class StarList:
             error=np.full(count, np.inf),
             flux=flux,
             blend_error=np.zeros(count),
+            continuum_error=np.zeros(count),
+            flags=np.zeros(count, np.int32),
             forced=np.zeros(count, bool),
             role=np.full(count, Role.FREE),
         )

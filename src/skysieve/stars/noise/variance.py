@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from skysieve.core.arrays import Array
+from skysieve.core.arrays import Array, Flags
 from skysieve.core.threads import thread_map
 from skysieve.stars.inputs.cube import Cube
 from skysieve.stars.noise.probes import LAG, LEAST_PIXELS, Probe, robust_variance
+from skysieve.stars.noise.saturation import find_clipped
 from skysieve.stars.solver.lanes import blank, interleave
 
 _PROBES, _PROBE_PLANES, _PROBE_PIXELS = 8, (9, 33), 20_000
@@ -45,12 +46,16 @@ class Reader:
     """Whether the cube's own variances are used."""
     least: Array
     """[plane]: a floor on the median variance, before `scale`."""
+    clipped: Flags
+    """[y, x]: the cores of saturated stars, which are read as bad voxels."""
     pattern: Array | float = 1.0
     """[y, x]: where the variances are measured, each spaxel's sky variance over the usual one."""
 
     def load(self, start: int, stop: int, room: Workspace) -> None:
         """Fill `data` and `variance`, zero at bad voxels. It spoils `residual` and `weights`."""
         planes, variance = self.cube.read(start, stop, (room.residual, room.weights))
+        if self.clipped.any():
+            planes[:, self.clipped] = np.nan
         if variance is None or not self.stated:
             variance = _variance_from_scatter(planes, self.gain[start:stop], self.pattern)
         shortfall = self.least[start:stop] / _typical(planes, variance)
@@ -63,9 +68,10 @@ class Reader:
 def measure_noise(cube: Cube) -> Reader:
     """Compare a few planes with their neighbours in wavelength."""
     planes, probes = cube.shape[0], _read_probes(cube, _PROBE_PIXELS)
+    clipped = find_clipped(cube)
     if not probes:
         none = np.zeros(planes, np.float32)
-        return Reader(cube, _spatial_scale(cube), none, cube.has_variance, none)
+        return Reader(cube, _spatial_scale(cube), none, cube.has_variance, none, clipped)
 
     def by_plane(values: list[float]) -> Array:
         return np.interp(np.arange(planes), list(probes), values).astype(np.float32)
@@ -77,10 +83,10 @@ def measure_noise(cube: Cube) -> Reader:
         usual = by_plane(
             [float(np.median(each.stated[:, ::7])) for each in found if each.stated is not None]
         )
-        return Reader(cube, scale, gain, True, _QUIETEST * usual)
+        return Reader(cube, scale, gain, True, _QUIETEST * usual, clipped)
     gain = by_plane([each.measured_gain() for each in found])
     usual = by_plane([float(np.median(each.sky)) for each in found])
-    return Reader(cube, 1.0, gain, False, _QUIETEST * usual, _sky_pattern(cube, gain))
+    return Reader(cube, 1.0, gain, False, _QUIETEST * usual, clipped, _sky_pattern(cube, gain))
 
 
 def _read_probes(cube: Cube, most_pixels: int) -> dict[int, Probe]:

@@ -14,6 +14,7 @@ from skysieve.stars.inputs.headers import sky_cards
 from skysieve.stars.model.flags import StarFlag
 from skysieve.stars.model.scene import Scene, Solution
 from skysieve.stars.model.star_list import Role
+from skysieve.stars.outputs.psf_images import tabulate_psf
 from skysieve.stars.outputs.result import Spectra
 from skysieve.stars.outputs.star_table import StarTable
 from skysieve.stars.psf import parameters as par
@@ -70,6 +71,10 @@ def gather(cube: Cube, scene: Scene, solution: Solution, star_table: StarTable) 
         profile=_profile(scene, solution),
         calibration=Table(calibration),
         images={name: (cube.scale * image).astype(np.float32) for name, image in images.items()},
+        psf_images=tabulate_psf(scene.optics),
+        pointings=np.array(
+            [] if scene.optics.pointings is None else scene.optics.pointings, np.uint8
+        ),
         unit=cube.unit,
         header=cube.observation_header,
         spectral_header=cube.spectral_header,
@@ -96,6 +101,8 @@ def _star_table(
     shift = np.hypot(*(star_list.xy - star_list.catalog_xy)[stars].T)
     table["shift"] = np.where(star_list.found[stars], np.nan, shift)
     table["chi2"] = chi2
+    level = np.abs(np.mean(scene.flux[:, rows] / scene.scales[:, None], axis=0))
+    table["continuum_error"] = star_list.continuum_error[stars] / np.where(level > 0, level, np.nan)
     return table
 
 

@@ -28,6 +28,7 @@ _TABLES = {
     "exposures": "EXPOSURES",
 }
 _SCALE_ERROR = "SCALE_ERR"
+_ARRAYS = {"psf_images": "PSF_IMAGES", "pointings": "POINTINGS"}
 _IMAGE_PREFIX = "WHITE_"
 _REPEATED_CARDS = ("SPECSYS", "DATE-OBS", "MJD-OBS")
 """They belong to the spectral WCS, which is read from one extension alone."""
@@ -55,7 +56,8 @@ class Spectra:
 
     stars: Table
     """A row for each star: id, x, y, (ra, dec if the cube has a WCS), mag, snr (median a plane),
-    flags (`StarFlag`), blend_id and blend_correlation (its worst neighbour), members (catalogue
+    flags (`StarFlag`), continuum_error (relative, and common to its planes),
+    blend_id and blend_correlation (its worst neighbour), members (catalogue
     rows in the spectrum), shift (pixels from its catalogue position) and chi2 (a voxel)."""
 
     skipped: Table
@@ -86,6 +88,12 @@ class Spectra:
     spectral_header: fits.Header
     """The cube's spectral WCS, as axis 1."""
 
+    psf_images: Array = field(default_factory=lambda: np.empty(0, np.float32))
+    """[wavelength, pointing, place along y, place along x, y, x]: what `psf_image` interpolates."""
+
+    pointings: Array = field(default_factory=lambda: np.empty(0, np.uint8))
+    """[y, x]: in a mosaic, the pointing whose PSF each spaxel has. Otherwise it is empty."""
+
     summary: Summary = field(default_factory=dict)
 
     sky_header: fits.Header = field(default_factory=fits.Header)
@@ -115,6 +123,9 @@ def write_spectra(spectra: Spectra, folder: Path) -> None:
     hdus.append(wavelength_table(spectra.wavelength))
     for key, image in spectra.images.items():
         hdus.append(fits.ImageHDU(image, spectra.sky_header + unit, _IMAGE_PREFIX + key.upper()))
+    for key, name in _ARRAYS.items():
+        if getattr(spectra, key).size:
+            hdus.append(fits.ImageHDU(getattr(spectra, key), name=name))
     write_fits(folder / FILE_NAME, hdus)
 
 
@@ -148,6 +159,7 @@ def read_spectra(folder: Path, *, mapped: bool = False) -> Spectra:
             spectral_header=_cards(hdus["FLUX"].header, r"C[A-Z]{4}1|PS1_\d"),
             sky_header=_cards(images[0].header, r".*[12]|.*POLE") if images else fits.Header(),
             summary=summary,
+            **{key: _native(hdus[name].data) for key, name in _ARRAYS.items() if name in hdus},
             **{
                 key: _table(hdus[name]) if name in hdus else Table()
                 for key, name in _TABLES.items()

@@ -91,7 +91,7 @@ def make_star_table(scene: Scene, catalog: Catalog | None, settings: StarSetting
         StarFlag.FORCED: star_list.forced,
     }
     flags = np.array(list(marks), np.int32) @ np.array(list(marks.values()), np.int32)
-    return StarTable(_ids(star_list, catalog), mag, xy, flags, reason, host)
+    return StarTable(_ids(star_list, catalog), mag, xy, flags | star_list.flags, reason, host)
 
 
 def _reasons(star_list: StarList, xy: Array, cover: Array, shape: tuple[int, ...]) -> Array:
@@ -113,7 +113,7 @@ def _reasons(star_list: StarList, xy: Array, cover: Array, shape: tuple[int, ...
 def _hosts(star_list: StarList, reason: Array) -> Array:
     host = np.full(len(star_list), -1)
     merged, free = (
-        np.flatnonzero(reason == Reason.MERGED),
+        np.flatnonzero(star_list.role == Role.MERGED),
         np.flatnonzero(star_list.role == Role.FREE),
     )
     nearest = free[hosts(star_list.xy[merged], star_list.xy[free])[1]]

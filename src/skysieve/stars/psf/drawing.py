@@ -85,10 +85,22 @@ class Psf:
         centred, steps = self.stamps(xy, boxes), np.diag(_SHIFT / np.array(self.grid.spaxel))
         return [(self.stamps(xy + step, boxes) - centred) / _SHIFT for step in steps]
 
-    def central(self, radius: int) -> Array:
-        """[y, x]: a unit star on the middle pixel, at the centre of the field."""
-        size, middle = 2 * radius + 1, np.full((1, 2), float(radius))
-        alone = Psf.uniform(self.tables[0], self.grid, (size, size))
+    @property
+    def each_pointing(self) -> list[Psf]:
+        return [self]
+
+    def central(self, radius: int, place: tuple[float, float] | None = None) -> Array:
+        """[y, x]: a unit star on the middle spaxel, as at `place` or else on average."""
+        size, middle, table = 2 * radius + 1, np.full((1, 2), float(radius)), self.tables[0]
+        if place is not None:
+            terms = [(each, share[0]) for each, share in self._shares(np.array([place]))]
+            table = Table(
+                *(
+                    np.sum([getattr(t, part) * n for t, n in terms], axis=0)
+                    for part in ("coarse", "fine")
+                )
+            )
+        alone = Psf.uniform(table, self.grid, (size, size))
         return alone.stamps(middle, np.array([[0, size, 0, size]])).reshape(size, size)
 
     def _fill(
@@ -125,6 +137,10 @@ class Mosaic(Psf):
         ]
         first, *_ = pointings = [Psf.of(each, regions.shape) for each in forms]
         return cls(first.grid, first.shape, first.tables, first.polynomials, regions, pointings)
+
+    @property
+    def each_pointing(self) -> list[Psf]:
+        return self.pointings
 
     def image(self, xy: Array, flux: Array, exact: int | None = None) -> Array:
         images = [psf.image(xy, flux, exact) for psf in self.pointings]

@@ -97,6 +97,11 @@ class Optics:
         return np.array(self.grid.spaxel)
 
     @property
+    def pointings(self) -> Array | None:
+        """`regions`, once their PSFs have been found to differ."""
+        return self.regions if self.fits(par.REGIONS) else None
+
+    @property
     def strides(self) -> Array:
         """[free]."""
         return np.array([p.stride for p in (*par.COMMON, *self.profile.parameters)])[self.free]
@@ -124,9 +129,9 @@ class Optics:
         return np.asarray(self.fwhm(wavelength) / self.spaxel)
 
     def psf(self, wavelength: float) -> Psf:
-        if self.regions is None:
+        if self.pointings is None:
             return Psf.of(self.form(wavelength), self.shape)
-        return Mosaic.across(self.form(wavelength), self.regions)
+        return Mosaic.across(self.form(wavelength), self.pointings)
 
     def columns(self, wavelength: Array) -> dict[str, Array]:
         """The core's `fwhm` in arcsec, and the profile's own description, each [wavelength]."""

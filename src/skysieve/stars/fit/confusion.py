@@ -1,0 +1,67 @@
+"""The light of unlisted stars that each star may hold, going by the field around it."""
+
+import numpy as np
+from scipy import ndimage
+
+from skysieve.core.arrays import Array
+from skysieve.stars.fit.band_model import BandModel
+from skysieve.stars.psf.drawing import convolve
+from skysieve.stars.solver.lanes import LANES, fill
+
+_NEIGHBOURHOOD, _HIDING_AREA = 8.0, 0.8
+"""In FWHM, and in its square: where unlisted stars are counted, and where one is not seen."""
+_BRIGHTEST_HIDDEN = 0.9
+"""The quantile of found stars' fluxes above which they are too rare to say much."""
+_NOISE_MARGIN = 1.3
+"""A neighbourhood's noise may by chance have this much more power than is usual."""
+
+
+def hidden_stars(model: BandModel) -> Array:
+    """[star]: the error if any of the stars found nearby might have stood too close to be seen."""
+    design, power = model.design, np.zeros(model.residual.shape)
+    if (found := design.solved.found & (model.flux > 0)).any():
+        hidden = np.minimum(model.flux[found], np.quantile(model.flux[found], _BRIGHTEST_HIDDEN))
+        y, x = _spaxels(model)
+        np.add.at(power, (y[found], x[found]), hidden**2 * _HIDING_AREA * design.fwhm**2)
+    return np.sqrt(np.maximum(_around_stars(model, power), 0))
+
+
+def unresolved_stars(model: BandModel) -> Array:
+    """[star]: the error from a crowd of stars too faint to find.
+
+    Random crowds are put through the same fit. They show how much of a crowd goes into each flux,
+    for the lumps that it leaves in the residual.
+    """
+    design, live, half = model.design, model.weights > 0, LANES // 2
+    radius = min(max(design.optics.grid.core_spaxels), design.optics.grid.reach)
+    kernel = design.psf.central(radius).astype(float)
+    white = np.random.default_rng(0).standard_normal((LANES, *live.shape), np.float32)
+    noise = white[:half] * np.sqrt(
+        np.where(live, 1 / np.where(live, model.weights, 1), 0) / model.state.floor
+    )
+    crowds = [convolve(each, kernel.astype(np.float32), 0) for each in white[half:]]
+    left, flux, _ = next(model.project(iter([fill(np.dstack([*noise, *crowds]))])))
+
+    def lumps(images: Array) -> Array:
+        sigma = design.optics.fwhm_spaxels(design.band.wavelength)[::-1] / 3
+        whitened = images * np.sqrt(model.weights, dtype=np.float32)[..., None]
+        smooth = ndimage.gaussian_filter(whitened, sigma, truncate=2.5, axes=(0, 1))
+        return _around_stars(model, np.mean(smooth**2, axis=2))
+
+    excess = lumps(model.residual[..., None]) - _NOISE_MARGIN * lumps(left[..., :half])
+    density = np.maximum(excess, 0) / np.maximum(lumps(left[..., half:]), 1e-30)
+    return np.asarray(np.sqrt(density * np.mean(flux[: len(model.flux), half:] ** 2, axis=1)))
+
+
+def _around_stars(model: BandModel, image: Array) -> Array:
+    """[star]: the mean of `image` over the live spaxels of each one's neighbourhood."""
+    fwhm = model.design.optics.fwhm_spaxels(model.design.band.wavelength)
+    size, live = np.ceil(_NEIGHBOURHOOD * fwhm[::-1]).astype(int), 1.0 * (model.weights > 0)
+    total, cover = (ndimage.uniform_filter(each, size, mode="constant") for each in (image, live))
+    return np.asarray((total / np.maximum(cover, 0.05))[_spaxels(model)])
+
+
+def _spaxels(model: BandModel) -> tuple[Array, Array]:
+    last = np.subtract(model.residual.shape, 1)
+    y, x = np.rint(np.clip(model.design.xy[:, ::-1], 0, last)).astype(int).T
+    return y, x

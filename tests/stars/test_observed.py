@@ -1,0 +1,191 @@
+"""What observed cubes have and tidy simulations lack."""
+
+import numpy as np
+import pytest
+from astropy.io import fits
+from astropy.table import Table
+from star_fields import assert_honest, cube_of, extracted, field_with, pulls, rms, run, voxels_of
+
+import skysieve
+from skysieve.core.errors import InputError
+from skysieve.stars.inputs.cube import open_cube
+from skysieve.stars.model.flags import StarFlag
+from skysieve.stars.noise.saturation import find_clipped
+from skysieve.stars.noise.variance import measure_noise
+from skysieve.stars.psf.models import moffat
+
+PLANES = 48
+
+
+def draw(stars, shape, brightness, spaxel=(0.2, 0.2), spectra=1.0):
+    """A cube of (x, y, flux) rows, where `brightness(x, y)` is per square arcsec."""
+    y, x = ((np.arange(5 * size) - 2) / 5 for size in shape)
+    fine = [
+        flux * brightness(spaxel[0] * (x - at_x), spaxel[1] * (y[:, None] - at_y))
+        for at_x, at_y, flux in stars
+    ]
+    images = np.prod(spaxel) * np.reshape(fine, (-1, shape[0], 5, shape[1], 5)).mean(axis=(2, 4))
+    light = np.tensordot(np.broadcast_to(spectra, (len(stars), PLANES)).T, images, 1)
+    variance = 25 + light / 4
+    header = fits.Header({"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "CTYPE3": "AWAV"})
+    header.update(CRVAL3=7000.0, CRPIX3=1.0, CD3_3=1.25, CUNIT3="Angstrom")
+    header.update(CRVAL1=150.0, CRVAL2=-30.0, CRPIX1=1.0, CRPIX2=1.0)
+    header.update(CD1_1=-spaxel[0] / 3600, CD2_2=spaxel[1] / 3600)
+    data = np.random.default_rng(3).normal(light, np.sqrt(variance))
+    images = fits.ImageHDU(data, header, "DATA"), fits.ImageHDU(variance, header, "STAT")
+    return fits.HDUList([fits.PrimaryHDU(), *images])
+
+
+def seeing(fwhm):
+    return lambda x, y: moffat(x**2 + y**2, fwhm, 3.0)
+
+
+def places(stars):
+    return Table(rows=[(n, x, y) for n, (x, y, _) in enumerate(stars, 1)], names=("id", "x", "y"))
+
+
+@pytest.mark.parametrize(
+    ("spaxel", "shape", "fwhm"),
+    [((1.36, 0.29), (64, 22), 1.4), ((0.2, 0.2), (24, 24), 0.2), ((0.2, 0.2), (120, 120), 4.0)],
+)
+def test_a_round_star_is_one_round_star_on_any_spaxels(spaxel, shape, fwhm):
+    stars = [(shape[1] / 2 + 0.3, shape[0] / 2 - 0.2, 1e5)]
+    spectra = run(draw(stars, shape, seeing(fwhm), spaxel), None, wavelength_range=(7000, 7015))
+    assert spectra.summary["trusted"] and len(spectra.stars) == 1
+    assert spectra.flux.mean() == pytest.approx(1e5, rel=0.03)
+    assert spectra.psf["fwhm"][5] == pytest.approx(fwhm, rel=0.05)
+    assert spectra.psf["axis_ratio"][5] > 0.93
+
+
+def test_a_companion_keeps_its_own_light_under_a_lopsided_psf():
+    def coma(x, y):
+        return 0.85 * seeing(0.7)(x, y) + 0.15 * seeing(0.8)(x - 0.45, y)
+
+    ratio = 0.3 + 0.15 * np.sin(np.arange(PLANES) / 2)
+    stars = [(11, 12, 3e5), (14.6, 12, 3e5)]
+    cube = draw(stars, (24, 26), coma, spectra=[np.ones(PLANES), ratio])
+    spectra = run(cube, places(stars))
+    assert spectra.summary["trusted"] and len(spectra.stars) == 2
+    miss = np.mean(spectra.flux[1] / spectra.flux[0] - ratio)
+    assert abs(miss) < 2.5 * np.mean(spectra.error[1] / spectra.flux[0]) < 0.15
+
+
+def test_an_unlisted_companion_is_not_taken_for_an_elongated_psf():
+    stars = [(11, 12, 3e5), (14.2, 14.4, 1e5)]
+    spectra = run(draw(stars, (26, 26), seeing(0.7)), None)
+    assert np.sort(spectra.flux.mean(axis=1)) == pytest.approx([1e5, 3e5], rel=0.02)
+
+
+def test_positions_alone_match_among_sources_that_are_not_listed():
+    stars = [(5.3, 7.5, 9e4), (12, 3, 3e4), (11, 13, 2e4), (2, 14, 1e4)]
+    spectra = run(draw(stars, (17, 17), seeing(0.5)), places(stars[:2]))
+    assert spectra.flux[:2].mean(axis=1) == pytest.approx([9e4, 3e4], rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda mag: np.full(len(mag), 20.0),
+        lambda mag: 10 ** (-0.4 * (mag - 20)),
+        lambda mag: np.where(np.arange(len(mag)) % 4, mag, 0),
+    ],
+    ids=["placeholder", "fluxes", "some placeholders"],
+)
+def test_magnitudes_are_only_a_guide(spoil):
+    field = field_with()
+    catalog = field.catalog.copy()
+    catalog["mag"] = spoil(np.array(catalog["mag"]))
+    assert_honest(field, run(field.cube, catalog))
+
+
+def test_erratic_variances_and_an_empty_plane_do_no_harm():
+    field, clean = field_with(), extracted()
+    data, variance = voxels_of(field)
+    assert measure_noise(open_cube(field.cube)).stated
+    variance *= np.random.default_rng(1).chisquare(3, variance.shape) / 3
+    data[0], variance[0] = 1e-4 * data[0], 1e-8 * variance[0]
+    spectra = run(cube_of(field, data, variance), field.catalog)
+    assert rms(pulls(field, spectra)[:, 1:]) == pytest.approx(1, abs=0.1)
+    assert np.median(spectra.error[:, 1:]) < 1.08 * np.median(clean.error)
+
+
+def test_a_saturated_star_is_measured_from_its_wings_and_harms_no_other():
+    field = field_with()
+    data, variance = voxels_of(field)
+    assert not find_clipped(open_cube(field.cube)).any()
+    spectra = run(cube_of(field, np.minimum(data, 0.3 * data.max()), variance), field.catalog)
+    assert_honest(field, spectra)
+    saturated = spectra.stars["flags"] & StarFlag.SATURATED > 0
+    true = field.flux[spectra.stars["id"][saturated] - 1].mean(axis=1)
+    assert spectra.flux[saturated].mean(axis=1).max() == pytest.approx(true.max(), rel=0.01)
+
+
+def test_a_ceiling_that_calibration_has_blurred_is_found():
+    cube = draw([(20, 20, 1e8)], (40, 40), seeing(0.8))
+    data = cube["DATA"].data
+    ceiling = 0.1 * data.max() * np.random.default_rng(0).normal(1, 0.003, data.shape)
+    cube["DATA"].data = np.minimum(data, ceiling)
+    assert np.all(find_clipped(open_cube(cube))[(data > ceiling).any(axis=0)])
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+def test_each_pointing_of_a_mosaic_has_its_own_psf(mapped):
+    sharp, wide = field_with(fwhm=0.55, noise=0), field_with(fwhm=0.85, noise=0)
+    right = np.indices((44, 44))[1] > 23
+    light = np.where(right, voxels_of(wide)[0], voxels_of(sharp)[0])
+    variance = (30 + 0.3 * light) * (1 if mapped else 1 + 2 * right)
+    cube = cube_of(sharp, np.random.default_rng(0).normal(light, np.sqrt(variance)), variance)
+    spectra = run(cube, sharp.catalog, exposure_map=1 + right if mapped else None)
+    assert_honest(sharp, spectra)
+    assert np.mean(spectra.pointings == right) > 0.995
+    peaks = [skysieve.StarResult.psf_image(spectra, 6500, x, 20).max() for x in (5, 40)]
+    assert peaks[0] / peaks[1] == pytest.approx((0.85 / 0.55) ** 2, rel=0.1)
+
+
+def test_the_psf_of_a_result_is_the_true_one_and_serves_another_run(star_result, field_files):
+    truth, at = field_with(size=40, planes=48, stars=24, seed=5).optics, 6000.0
+    image = star_result.psf_image(at)
+    pixels = np.indices(image.shape)[::-1].reshape(2, -1).T - len(image) // 2
+    true = truth.images(at, -truth.shift(at)[None], pixels).reshape(image.shape)
+    np.testing.assert_allclose(image, true, atol=0.01 * true.max())
+    images = np.array([star_result.psf_image(each) for each in star_result.wavelength])
+    for psf in (images, image):
+        again = run(field_files / "cube.fits", field_files / "catalog.csv", psf_file=psf)
+        assert "supplied" in again.summary["quality"]["psf_model"]
+        assert np.median(again.flux / star_result.flux) == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"psf_file": np.ones((9, 9))}, "shows no star"),
+        ({"psf_file": np.ones((7, 9, 9))}, "a cube of 64 planes"),
+        ({"psf_file": np.ones((9, 9)), "psf": "halo"}, "Leave one out"),
+        ({"exposure_map": np.ones((9, 9))}, "its shape is"),
+    ],
+)
+def test_images_that_do_not_suit_the_cube_are_refused(settings, cause):
+    with pytest.raises(InputError, match=cause):
+        run(field_with().cube, field_with().catalog, **settings)
+
+
+def test_a_row_with_no_star_and_a_star_with_a_hidden_companion_are_flagged():
+    stars = [(8 + 9 * (n % 3), 8 + 9 * (n // 3), 2e5) for n in range(9)] + [(17.4, 17, 6e4)]
+    spectra = np.ones((10, PLANES))
+    spectra[-1] = np.linspace(0, 2, PLANES)
+    cube = draw(stars, (36, 36), seeing(0.6), spectra=spectra)
+    catalog = places([*stars[:9], (12.5, 21.5, 0)])
+    found = run(cube, catalog, include=[10], find_missing=False).stars
+    assert found["id"][found["flags"] & StarFlag.UNSUPPORTED > 0].tolist() == [10]
+    assert found["id"][found["flags"] & StarFlag.HIDDEN_COMPANION > 0].tolist() == [5]
+
+
+def test_continuum_errors_cover_a_crowd_of_unlisted_stars():
+    field = field_with(faint_stars=1000, planes=32)
+    spectra = run(field.cube, field.catalog[field.catalog["mag"] < 21])
+    listed = spectra.stars["id"] > 0
+    miss = np.mean(spectra.flux[listed] / field.flux[spectra.stars["id"][listed] - 1], axis=1) - 1
+    miss -= np.median(miss[spectra.stars["snr"][listed] > 20])  # which is in `scale_error`
+    errors = np.hypot(spectra.stars["continuum_error"], 32**-0.5 / spectra.stars["snr"])[listed]
+    assert np.mean(np.abs(miss) < 2.5 * errors) > 0.9
+    assert np.median(np.abs(miss) / errors) > 0.2
