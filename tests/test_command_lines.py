@@ -17,7 +17,7 @@ from skysieve.maps.experiment import run as bedini
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 LINES = dict.fromkeys(
-    tuple(shlex.split(line, comments=True))
+    tuple(shlex.split(re.sub(r"(--out|--write) \S+", r"\1 new", line), comments=True))
     for page in PAGES
     if not page.name.startswith("tutorial")
     for block in re.findall(
@@ -32,13 +32,13 @@ def inputs(tmp_path_factory):
     """A folder of cubes and one of maps, with the names that the manual uses."""
     stars, maps = (tmp_path_factory.mktemp(name) for name in ("stars", "maps"))
     (stars / "cubes").mkdir()
-    for night in (3, 2, 1):
-        span = 4750 + 600 * (night - 1), 9350 + 600 * (night - 1)
-        field = skysieve.simulate_stars(size=40, planes=24, stars=20, wavelength_range=span)
-        field.catalog["id"][np.argsort(field.catalog["mag"])[:2]] = 10554, 10561
-        skysieve.extract_spectra(field.cube, field.catalog).write(
-            stars / f"night{night}", report=False
-        )
+    field = skysieve.simulate_stars(size=40, planes=24, stars=20)
+    field.catalog["id"][np.argsort(field.catalog["mag"])[:2]] = 10554, 10561
+    result = skysieve.extract_spectra(field.cube, field.catalog)
+    flux = result.flux
+    for night in (1, 2, 3):
+        result.flux = np.float32(np.random.default_rng(night).normal(flux, result.error))
+        result.write(stars / f"night{night}", report=False)
     shutil.copytree(stars / "night1", stars / "result")
     skysieve.combine_spectra([stars / "night1", stars / "night2"]).write(
         stars / "combined", report=False
@@ -54,7 +54,7 @@ def inputs(tmp_path_factory):
         hdus.append(fits.ImageHDU(np.uint8(stat <= 0), name="BADPIX"))
 
     patch = skysieve.simulate_maps(pixels=64).write(maps, report=False)
-    (stars / "list.csv").write_text(f"input,catalog\ncube.fits,stars.csv\n{patch}/run.toml,\n")
+    (stars / "list.csv").write_text(f"input,catalog\n{patch}/run.toml,\n")
     return stars, patch
 
 
@@ -82,13 +82,11 @@ def test_it_runs(command, inputs, tmp_path, monkeypatch, line):
     elif line[1].startswith("wmap"):
         wmap_files(folder)
     else:
-        shutil.copytree(inputs[line[0] in ("maps", "apply") or "run.toml" in line], folder)
+        shutil.copytree(inputs[line[0] in ("maps", "apply") or line[0] == "inspect"], folder)
     monkeypatch.chdir(folder)
     words = [
         found for word in line for found in (sorted(Path().glob(word)) if "*" in word else [word])
     ]
-    for option in {"--out", "--write"} & set(words):
-        words[words.index(option) + 1] = "new"
     if line[0] == "reproduce":
         small = partial(bedini.run_experiment, pixels=176, iterations=20)
         for name, value in {"PLANES": 4, "NOISES": (0.0,), "CROWDINGS": (0.2,)}.items():
