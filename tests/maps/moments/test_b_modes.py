@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from map_scenes import changed, height, run, sky
+from map_scenes import changed, height, run, sky, without
 
 from skysieve.maps.power.theory import b_templates
 from skysieve.maps.simulate.settings import SkySimulation
@@ -100,3 +100,10 @@ def test_a_wrong_gain_is_measured_and_no_longer_moves_the_indices(preset, stokes
         assert abs(found.value - simulated.truth[name]) < 3 * np.hypot(
             found.error, found.calibration_error
         )
+
+
+def test_the_edge_of_a_hole_turns_no_e_into_b_where_the_beam_is_faint():
+    simulated = sky("litebird", beams=True)
+    result = run(simulated, without(simulated.observe(), lambda _: height(simulated.grid) < 0.2))
+    assert result.b_modes.fit
+    assert_r(result)

@@ -137,6 +137,8 @@ def measure_cross(
         top = min(gain.shape[1], size)
         spectra = np.zeros((len(cmb), size))
         spectra[:, :top] = (layout.noise[:, :top] * gain[:, :top] ** 2)[:, :top]
+        if fine.purify:  # the pixels bring the noise of smaller scales with them
+            spectra[:, top:] = layout.noise[:, -1:] * (gain[:, top - 1 : top] >= 1)
         noise[:, own] = (spread[:, own, None] * spectra) @ hats.T * levels[:, None, :, None]
         live[:, own], group[own] = alive, bins[np.searchsorted(bins, first[own], "right") - 1]
         template = _e_weights(stack, gain[:, :top], cmb) if fine.e_subtracted else None
@@ -209,13 +211,17 @@ def _masked(stack: Stack, gain: Array, window: Window, cmb: Array, template: Arr
     )
     e_modes = np.zeros((2, len(modes.ell)), np.complex64)
 
-    def through(coefficients: Array) -> Array:
-        maps = layout.crop(layout.grid.synthesise(coefficients, spin=2))
+    def through(coefficients: Array, pixels: Array | float = 0.0) -> Array:
+        maps = layout.crop(layout.grid.synthesise(coefficients, spin=2) + pixels)
         return np.asarray(window.analyse(maps[:, None])[:, 0])
 
     for channel in np.flatnonzero(gain.any(1)):
         matched = modes.scale(stack.coefficients[channel, :, : len(modes.ell)], gain[channel])
-        if window.needs_maps:
+        if window.purify and gain[channel, -1] >= 1:
+            # Transforms alias at a hole's edge, and turn E into B. So only the change takes one.
+            own = stack.coefficients[channel, :, : len(modes.ell)]
+            found[:, channel] = through(matched - own, stack.values[channel])
+        elif window.needs_maps:
             found[:, channel] = through(matched)
         else:
             found[:, channel, : len(modes.ell)] = matched[:, :size]
