@@ -10,7 +10,7 @@ from skysieve.stars.nebula.modes import Modes
 from skysieve.stars.nebula.patch import Parts
 from skysieve.stars.nebula.sharing import Lines, find_lines, share
 
-SHAPE, FWHM = (24, 29), 3.0
+SHAPE, FWHM = (24, 29), np.array([3.0, 3.0])
 Y, X = np.indices(SHAPE)
 
 

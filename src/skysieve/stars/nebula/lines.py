@@ -25,6 +25,8 @@ class Source:
     """[plane]."""
     noise: Array
     """[plane]: the variance on the scale of a star over the reader's; NaN for a blank plane."""
+    correlation: Array
+    """[plane]: of its noise with the next one's."""
     spikes: dict[int, Array]
     """By plane: the flat indices of the pixels that were rejected."""
     structure: Array

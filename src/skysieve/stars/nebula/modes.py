@@ -15,25 +15,27 @@ _SCORING_STEPS = 12
 class Modes:
     """Cosines on a box that overhangs an image of this `shape`, so that its edges are not mirrors.
 
-    They are sorted by frequency. `psf` is the image of a star on its middle pixel.
+    They are sorted by frequency. `psf` is the image of a star on its middle pixel, and `fwhm`
+    its width along y and x.
     """
 
-    def __init__(self, shape: tuple[int, ...], psf: Array, fwhm: float) -> None:
-        overhang, offsets = round(fwhm), np.arange(len(psf)) - len(psf) // 2
+    def __init__(self, shape: tuple[int, ...], psf: Array, fwhm: Array) -> None:
+        offsets = np.arange(len(psf)) - len(psf) // 2
         taper = np.cos(np.pi * offsets / (len(psf) + 1)) ** 0.5
         self.psf, self.fwhm = psf * np.outer(taper, taper), fwhm
         self._bases, steps, waves = [], [], []
-        for size in shape:
+        for size, width in zip(shape, fwhm, strict=True):
+            overhang = round(width)
             side = size + 2 * overhang
             step = np.arange(side) / (2 * side)
             basis = np.cos(2 * np.pi * np.outer(np.arange(size) + overhang + 0.5, step))
             self._bases.append(basis * np.sqrt(np.where(step > 0, 2, 1) / side))
             waves.append(np.cos(2 * np.pi * np.outer(step, offsets)))
-            steps.append(step)
+            steps.append(step * width)
         frequency = np.hypot.outer(*steps)
         order = np.argsort(frequency, axis=None, kind="stable")[:_MOST_MODES]
         self._rows, self._columns = np.unravel_index(order, frequency.shape)
-        self.frequency = fwhm * frequency.ravel()[order]
+        self.frequency = frequency.ravel()[order]
         """[mode], in cycles a FWHM."""
         self._transfer = (waves[0] @ self.psf @ waves[1].T).ravel()[order] ** 2
         place = np.log(np.maximum(self.frequency, self.frequency[1]) / _PIVOT)

@@ -173,10 +173,10 @@ def _roughness(kriging: Kriging, images: Array, fit: Fit, xy: Array) -> Array:
     )
 
 
-def _around(xy: Array, images: Array, width: float) -> Array:
-    """[image, star]: sums in Gaussian windows."""
+def _around(xy: Array, images: Array, widths: Array) -> Array:
+    """[image, star]: sums in Gaussian windows of these `widths` along y and x."""
     along_y, along_x = (
         np.exp(-0.5 * ((np.clip(at, 0, n)[:, None] - np.arange(n)) / width) ** 2)
-        for at, n in zip(xy.T[::-1], images.shape[1:], strict=True)
+        for at, n, width in zip(xy.T[::-1], images.shape[1:], widths, strict=True)
     )
     return np.asarray(np.sum(along_y @ images * along_x, axis=2))

@@ -17,7 +17,7 @@ PEAK = np.dtype([("xy", float, 2), ("plane", int), ("strong", bool), ("on_gas", 
 
 _STRONG, _WEAK = 6.0, 4.0
 """Standard deviations. Noise reaches the first in one of some twenty whole MUSE cubes."""
-_AROUND = 4.0
+_AROUND = 4
 """In FWHM."""
 _ABOVE_MEDIAN = 3.0
 """A peak is so many times the median size around it."""
@@ -29,11 +29,14 @@ _MOST_PEAKS = 200
 
 
 class Search:
-    """For smoothed residuals of this `shape`, which are sampled at every `step`th pixel."""
+    """For smoothed residuals of this `shape`, which are sampled at every `step`th pixel.
 
-    def __init__(self, shape: list[int], step: int, fwhm: float) -> None:
-        self._step, self._apart, self._lock = step, round(max(fwhm, 2) / step), Lock()
-        self._reach = (round(_AROUND * self._apart),) * 2
+    `step` and `fwhm` are along y and x.
+    """
+
+    def __init__(self, shape: list[int], step: Array, fwhm: Array) -> None:
+        self._step, self._apart, self._lock = step, np.round(fwhm / step).astype(int), Lock()
+        self._reach = tuple(_AROUND * self._apart)
         self._busiest = (0.0, 0), np.zeros(shape)
         self._found: dict[int, list[tuple[int, int, int, bool]]] = {}
 
@@ -54,7 +57,7 @@ class Search:
             *np.unravel_index(high[: 50 * _MOST_PEAKS], height.shape), strict=True
         ):
             top = height[y, x, lane]
-            if top < height[_near((y, x, lane), (self._apart, self._apart, 3))].max():
+            if top < height[_near((y, x, lane), (*self._apart, 3))].max():
                 continue
             around = np.abs(height[..., lane][_near((y, x), self._reach)])
             if 2 * np.count_nonzero(around > top / _ABOVE_MEDIAN) < np.count_nonzero(around):
@@ -69,7 +72,7 @@ class Search:
             return bool(2 * np.sum(around > _GAS) > np.count_nonzero(around))
 
         rows = [
-            ((self._step * x, self._step * y), plane, strong, on_gas(y, x))
+            ((self._step[1] * x, self._step[0] * y), plane, strong, on_gas(y, x))
             for start in sorted(self._found)
             for y, x, plane, strong in self._found[start]
         ]

@@ -60,13 +60,14 @@ def separate_gas(
     images += pedestal
     brightness = np.nansum(images, axis=(1, 2), dtype=float)
     middle = float(np.average(wavelength, weights=brightness**2 + 1e-30))
-    lines, fwhm = find_lines(wavelength, planes, brightness), optics.fwhm(middle)
+    lines = find_lines(wavelength, planes, brightness)
+    fwhm = np.maximum(optics.fwhm_spaxels(middle)[::-1], _LEAST_FWHM)
     views = [(optics.psf(at), scene.positions(at)) for at in (middle, 1.01 * middle)]
     phase = 100 * (wavelength / middle - 1)
     continuum = np.abs(scene.flux.T @ scene.blend(np.array([middle])))[:, 0]
     tether = CONSTRAINT * np.maximum(continuum, 1e-3 * scene.reference.plane_noise)
     leeway, (psf, xy) = np.where(scene.free, np.inf, tether), views[0]
-    kernel = psf.central(min(round(4 * max(fwhm, _LEAST_FWHM)), psf.grid.reach - 1)).astype(float)
+    kernel = psf.central(min(round(4 * fwhm.max()), psf.grid.reach - 1)).astype(float)
     flux, excess = np.zeros((2, len(xy), len(planes)))
 
     def solve(strips: tuple[_Strip, ...]) -> Array:
@@ -89,7 +90,7 @@ def separate_gas(
         light[live] = parts.light * np.outer(*(strip.blend for strip in strips))
         return light
 
-    patches = list(product(*(_strips(size, max(fwhm, _LEAST_FWHM)) for size in optics.shape)))
+    patches = list(product(*map(_strips, optics.shape, fwhm, strict=True)))
     gas = np.zeros_like(images) - pedestal
     for start in range(0, len(patches), _BATCH):
         some = patches[start : start + _BATCH]

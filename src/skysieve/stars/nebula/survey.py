@@ -20,20 +20,20 @@ _AROUND, _CLEAN = 80, 0.25
 
 
 class Survey:
-    """Each chunk writes its own planes."""
+    """Each chunk writes its own planes. `fwhm` is in spaxels, along y and x."""
 
-    def __init__(self, shape: tuple[int, ...], fwhm: float, planes: int) -> None:
-        self._step, sigma = max(1, int(fwhm / 2 + 0.25)), SIGMA_PER_FWHM * max(fwhm, 1.5)
-        taps = np.exp(-0.5 * (np.arange(-round(2 * sigma), round(2 * sigma) + 1) / sigma) ** 2)
-        self._taps = (taps / np.linalg.norm(taps)).astype(np.float32)
-        self._cells = [-(-size // self._step) for size in shape]
-        counts = np.clip(np.round(np.divide(shape, _REGION * fwhm)), 1, _MOST_REGIONS).astype(int)
+    def __init__(self, shape: tuple[int, ...], fwhm: Array, planes: int) -> None:
+        sigma, sampled = SIGMA_PER_FWHM * np.maximum(fwhm, 1.2), np.maximum(fwhm, 2)
+        self._step = (sampled / 2 + 0.25).astype(int)
+        self._taps = [_gaussian(width) for width in sigma]
+        self._cells = (-(-np.array(shape) // self._step)).tolist()
+        counts = np.clip(np.round(shape / (_REGION * sampled)), 1, _MOST_REGIONS).astype(int)
         self._regions = [np.arange(n) * k // n for n, k in zip(self._cells, counts, strict=True)]
-        self._samples = np.prod(shape) / (2 * np.pi * sigma**2)
+        self._samples = np.prod(shape / sigma) / (2 * np.pi)
         """Independent ones in a smoothed plane."""
         self._power = np.full((planes, counts.prod()), np.nan, np.float32)
-        self._broad = 2 * round(_BROAD * max(fwhm, 2) / self._step) + 1
-        self.search = Search(self._cells, self._step, fwhm)
+        self._broad = 2 * np.round(_BROAD * sampled / self._step).astype(int) + 1
+        self.search = Search(self._cells, self._step, sampled)
 
     def add(self, planes: range, whitened: Array, variance: Array, bends: Array | None) -> None:
         """`whitened` [y, x, lane] is the residual over its noise, and has `variance` [lane].
@@ -46,13 +46,13 @@ class Survey:
         if bends is not None:
             # A source draws the background up, which must not hide it or its neighbours.
             taken = self._smoothed(bends)[0]
-            smooth += taken - ndimage.uniform_filter(taken, (self._broad, self._broad, 1))
+            smooth += taken - ndimage.uniform_filter(taken, (*self._broad, 1))
         self.search.add(planes.start, smooth, variance)
 
     def _smoothed(self, image: Array) -> tuple[Array, Array]:
         rows, columns = self._regions
         smooth, sums = blank(*self._cells), blank(rows[-1] + 1, columns[-1] + 1)
-        _smooth(image, self._taps, self._step, rows, columns, blank(image.shape[1]), smooth, sums)
+        _smooth(image, *self._taps, self._step, rows, columns, blank(image.shape[1]), smooth, sums)
         return smooth, sums
 
     def structure(self) -> Array:
@@ -78,11 +78,18 @@ class Survey:
         return np.asarray(ndimage.binary_dilation(found) & np.isfinite(self._power[:, 0]))
 
 
+def _gaussian(sigma: float) -> Array:
+    """Taps that keep the variance of white noise."""
+    taps = np.exp(-0.5 * (np.arange(-round(2 * sigma), round(2 * sigma) + 1) / sigma) ** 2)
+    return np.asarray(taps / np.linalg.norm(taps), np.float32)
+
+
 @kernel
 def _smooth(
     image: Array,
-    taps: Array,
-    step: int,
+    down: Array,
+    across: Array,
+    step: Array,
     rows: Array,
     columns: Array,
     line: Array,
@@ -90,18 +97,18 @@ def _smooth(
     sums: Array,
 ) -> None:
     """Filter at every `step`th pixel, and sum the squares in the regions `rows` by `columns`."""
-    (height, width, _), half = image.shape, len(taps) // 2
+    height, width, _ = image.shape
     for row in range(len(rows)):
-        top = row * step - half
+        top = row * step[0] - len(down) // 2
         for x in range(width):
             total = spread(0)
-            for tap in range(max(-top, 0), min(len(taps), height - top)):
-                total = multiply_add(spread(taps[tap]), load(image, (top + tap) * width + x), total)
+            for tap in range(max(-top, 0), min(len(down), height - top)):
+                total = multiply_add(spread(down[tap]), load(image, (top + tap) * width + x), total)
             store(line, x, total)
         for column in range(len(columns)):
-            total, left = spread(0), column * step - half
-            for tap in range(max(-left, 0), min(len(taps), width - left)):
-                total = multiply_add(spread(taps[tap]), load(line, left + tap), total)
+            total, left = spread(0), column * step[1] - len(across) // 2
+            for tap in range(max(-left, 0), min(len(across), width - left)):
+                total = multiply_add(spread(across[tap]), load(line, left + tap), total)
             store(smooth, row * len(columns) + column, total)
             region = rows[row] * sums.shape[1] + columns[column]
             store(sums, region, multiply_add(total, total, load(sums, region)))

@@ -59,8 +59,9 @@ class Passes:
     def finish(self, tally: Tally) -> tuple[Scene, Solution]:
         """Add the sources that have only lines, and separate a nebula from the stars."""
         source = tally.source(self._nebular)
+        lines: set[int] = set()
         for _ in range(_MOST_SEARCHES if self._settings.find_missing else 0):
-            scene = add_emitters(source, tally.scene, tally.survey.search.peaks(), self.room)
+            scene = add_emitters(source, tally.scene, tally.survey.search.peaks(), lines, self.room)
             if scene is tally.scene:
                 break
             tally = self.first(scene)

@@ -46,7 +46,11 @@ class Tally:
         self._moments = Moments(products, fitted, np.zeros(planes))
         self._outliers = np.zeros(planes, int)
         self._neighbours = np.zeros((planes, 3))
-        self.survey = Survey(scene.optics.shape, float(np.median(self._fwhm)), planes)
+        self.survey = Survey(
+            scene.optics.shape,
+            scene.optics.fwhm_spaxels(float(np.median(wavelength)))[::-1],
+            planes,
+        )
         self._spikes: dict[int, Array] = {}
         self._from_gas: dict[int, Array] = {}
         self._sums: dict[range, Array] = {}
@@ -59,7 +63,8 @@ class Tally:
         if not np.any(np.isfinite(structure) & ~nebular):  # some plane must serve as the continuum
             nebular[np.argsort(structure)[0]] = False
         noise = np.multiply(*self._noise(nebular))
-        return Source(self._reader, nebular, noise, dict(self._spikes), structure)
+        correlation = plane_correlation(self._neighbours * ~nebular[:, None])
+        return Source(self._reader, nebular, noise, correlation, dict(self._spikes), structure)
 
     def forget(self, block: range) -> None:
         self._sums.pop(block, None)
