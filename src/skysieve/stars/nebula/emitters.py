@@ -118,10 +118,9 @@ def _examine(
     misses -= misses @ columns.T @ inverse @ columns
     smooth = ndimage.gaussian_filter(misses.reshape(-1, *image.shape), (0, *sigma[::-1]))
     scatter = max(1, np.sqrt(np.mean(smooth[0] ** 2) / np.mean(smooth[1:] ** 2)) / _CHANCE_SCATTER)
-    # Starlight leaves peaks around it if the PSF is not quite right, most of all in its own lines.
+    # What the PSF misses cancels in a star's continuum, but leaves peaks around its own lines.
     lit = slice(1 + 3 * len(xy), 1 + 3 * len(xy) + len(near))
-    continuum = np.abs(scene.flux[:, near].T @ scene.blend(np.array([wavelength])))[:, 0]
-    doubt = max(_LEAST_MISFIT, 2 * scene.misfit) * np.abs(best[lit]) + scene.misfit * continuum
+    doubt = max(_LEAST_MISFIT, 2 * scene.misfit) * np.abs(best[lit])
     error = np.sqrt(inverse[1, 1] - inverse[0, 1] ** 2 / inverse[0, 0])
     error = np.hypot(scatter * error, doubt @ normal[1, lit] / normal[1, 1])
     wide = abs(best[0]) - 3 * np.sqrt(inverse[0, 0]) > _WIDTH_TOLERANCE * flux[0]

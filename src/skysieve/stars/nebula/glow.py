@@ -78,9 +78,12 @@ def has_bright_line(cube: Cube) -> bool:
             sample = sample[np.isfinite(sample).any(axis=1)]
             sample = sample[:, np.isfinite(sample).all(axis=0)]
             if len(sample) >= FEWEST_PLANES and sample.size:
-                excess = sample - np.median(sample, axis=0)
-                low, high = np.quantile(excess, [0.5, 0.97], axis=1)
+                continuum = np.median(sample, axis=0)
+                excess = sample - continuum
+                low = np.median(excess, axis=1)
                 noise = np.median(np.abs(excess - low[:, None]), axis=1).min() / 0.6745
+                # A star's spectrum seldom rises by half.
+                high = np.quantile(excess - np.abs(continuum - np.median(continuum)) / 2, 0.97, 1)
                 return bool(np.max(np.minimum(high, high - low)) > _BRIGHT * noise)
     return False
 
