@@ -120,7 +120,8 @@ def _examine(
     scatter = max(1, np.sqrt(np.mean(smooth[0] ** 2) / np.mean(smooth[1:] ** 2)) / _CHANCE_SCATTER)
     # What the PSF misses cancels in a star's continuum, but leaves peaks around its own lines.
     lit = slice(1 + 3 * len(xy), 1 + 3 * len(xy) + len(near))
-    doubt = max(_LEAST_MISFIT, 2 * scene.misfit) * np.abs(best[lit])
+    certain = np.maximum(np.abs(best[lit]) - 3 * np.sqrt(inverse.diagonal()[lit]), 0)
+    doubt = max(_LEAST_MISFIT, 2 * scene.misfit) * certain
     error = np.sqrt(inverse[1, 1] - inverse[0, 1] ** 2 / inverse[0, 0])
     error = np.hypot(scatter * error, doubt @ normal[1, lit] / normal[1, 1])
     wide = abs(best[0]) - 3 * np.sqrt(inverse[0, 0]) > _WIDTH_TOLERANCE * flux[0]
