@@ -16,7 +16,7 @@ from skysieve.stars.inputs.catalog import Catalog, named_rows, read_catalog
 from skysieve.stars.inputs.cube import Cube, open_cube
 from skysieve.stars.inputs.passband import read_passband
 from skysieve.stars.model.scene import Scene
-from skysieve.stars.nebula.glow import Glow, find_glow, has_bright_line
+from skysieve.stars.nebula.glow import Glow, bright_plane, find_glow
 from skysieve.stars.noise.variance import Reader, measure_noise
 from skysieve.stars.outputs.cube_writer import CubeWriter, add_cards
 from skysieve.stars.outputs.photometry import check_magnitudes
@@ -91,13 +91,13 @@ def _glow(
     reader: Reader, catalog: Catalog | None, settings: StarSettings, journal: Journal
 ) -> Glow | None:
     """A bright nebula's continuum, from a rough extraction that does not look for missing stars."""
-    if not has_bright_line(reader.cube):
+    if (plane := bright_plane(reader.cube)) is None:
         return None
     with journal.stage("find nebula"):
         psf = "moffat" if settings.psf == "auto" and settings.psf_file is None else settings.psf
         rough = replace(settings, find_missing=False, refine_positions=False, psf=psf)
         scene, passes = fit_scene(reader, catalog, rough, Journal()), Passes(reader, StarSettings())
-        return find_glow(passes.first(scene).source(), scene, passes.room)
+        return find_glow(passes.first(scene).source(), scene, plane, passes.room)
 
 
 def _other_method(

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from skysieve.stars.nebula.field import Columns, Kriging
+from skysieve.stars.nebula.field import GasColumns, Kriging
 from skysieve.stars.nebula.lines import group_lines
-from skysieve.stars.nebula.modes import Modes
+from skysieve.stars.nebula.modes import GasModes
 from skysieve.stars.nebula.patch import Parts
 from skysieve.stars.nebula.sharing import Lines, find_lines, share
 
@@ -18,11 +18,11 @@ def star(x, y):
     return 0.07 * (1 + (x**2 + y**2) / 7) ** -2.5
 
 
-MODES = Modes(SHAPE, star(*np.mgrid[-12:13, -12:13]), FWHM)
+MODES = GasModes(SHAPE, star(*np.mgrid[-12:13, -12:13]), FWHM)
 STARS = np.array([star(X - x, Y - y) for x, y in [(6.2, 7), (8.5, 8.1), (20, 15.4), (27.6, 2)]])
 PRIOR = np.array([0, 1e-5, 0, 0])
 WEIGHTS = (X + Y > 6) * (np.hypot(X - 18, Y - 14) > 2) / (1 + 30 * STARS[0] + 0.1 * X)
-COLUMNS = Columns(MODES, STARS, PRIOR, WEIGHTS, 1 + 0.5 * np.sin(X / 5))
+COLUMNS = GasColumns(MODES, STARS, PRIOR, WEIGHTS, 1 + 0.5 * np.sin(X / 5))
 
 
 def test_kriging_is_generalised_least_squares_with_the_whole_covariance():

@@ -9,7 +9,7 @@ from skysieve.core.arrays import Array, Flags
 from skysieve.stars.model.scene import Scene
 from skysieve.stars.model.star_list import StarList
 from skysieve.stars.nebula.boxes import meeting, star_images
-from skysieve.stars.nebula.lines import Source, read_planes
+from skysieve.stars.nebula.lines import LineCube, read_planes
 from skysieve.stars.nebula.peaks import LINE
 from skysieve.stars.nebula.survey import SIGMA_PER_FWHM
 from skysieve.stars.noise.variance import Workspace
@@ -34,7 +34,7 @@ _STEPS, _NUDGE = 3, 0.3
 
 
 def add_emitters(
-    source: Source, scene: Scene, peaks: Array, lines: set[int], room: Workspace
+    source: LineCube, scene: Scene, peaks: Array, lines: set[int], room: Workspace
 ) -> Scene:
     """The scene with a free star for each of `peaks` (`PEAK`) that is a point source.
 
@@ -62,7 +62,7 @@ def add_emitters(
     )
 
 
-def _measure(source: Source, scene: Scene, peaks: Array, chosen: Flags, room: Workspace) -> Array:
+def _measure(source: LineCube, scene: Scene, peaks: Array, chosen: Flags, room: Workspace) -> Array:
     """[peak, 4]: as `_examine` for those that are `chosen`, and zero for the others."""
     live, seen = np.flatnonzero(np.isfinite(source.noise)), np.zeros((len(peaks), 4))
     chunks = peaks["plane"] // LANES

@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 
 from skysieve.core.arrays import Array
 from skysieve.core.errors import FitError
-from skysieve.stars.nebula.modes import Modes
+from skysieve.stars.nebula.modes import GasModes
 from skysieve.stars.solver.system import BREAKDOWN
 
 _FEWEST_MODES = 24
@@ -26,7 +26,7 @@ _SETTLED = 0.3
 
 
 @dataclass(frozen=True)
-class Fit:
+class GasFit:
     """Of several images."""
 
     flux: Array
@@ -38,10 +38,10 @@ class Fit:
 
 
 @dataclass(frozen=True)
-class Columns:
+class GasColumns:
     """What does not depend on the field's spectrum."""
 
-    modes: Modes
+    modes: GasModes
     stars: Array
     """[star, y, x]."""
     prior: Array
@@ -71,9 +71,9 @@ class Columns:
 
 
 class Kriging:
-    """The solver for images that share their `Columns` and their field's `law`."""
+    """The solver for images that share their `GasColumns` and their field's `law`."""
 
-    def __init__(self, columns: Columns, law: Array) -> None:
+    def __init__(self, columns: GasColumns, law: Array) -> None:
         self.columns, self.modes, self.weights = columns, columns.modes, columns.weights
         self._law, self.power = law, columns.power(law)
         self.count = count = len(self.power)
@@ -92,7 +92,7 @@ class Kriging:
         """[star]: what it would be with no field."""
         return np.asarray(np.sum(_inverse_root(self.columns.among_stars.copy()) ** 2, axis=0))
 
-    def fit(self, images: Array) -> Fit:
+    def fit(self, images: Array) -> GasFit:
         """`images` is [image, y, x]."""
         weighted, shape = images * self.weights, self.columns.shape
         stars = self.columns.stars.reshape(-1, self.weights.size)
@@ -100,7 +100,7 @@ class Kriging:
         score = np.hstack([of_modes, weighted.reshape(len(images), -1) @ stars.T])
         amplitudes, flux = np.hsplit(score @ self._root.T @ self._root, [self.count])
         model = shape * self.modes.draw(amplitudes) + (flux @ stars).reshape(images.shape)
-        return Fit(flux, amplitudes, model)
+        return GasFit(flux, amplitudes, model)
 
     def likeliest_law(self, amplitudes: Array) -> Array:
         """A step towards the greatest marginal likelihood, from a fit's `amplitudes`.

@@ -8,7 +8,7 @@ import numpy as np
 from skysieve.core.arrays import Array, Flags
 from skysieve.stars.inputs.cube import Cube
 from skysieve.stars.model.scene import Scene
-from skysieve.stars.nebula.lines import Source, line_images, mean_image, runs
+from skysieve.stars.nebula.lines import LineCube, line_images, mean_image, runs
 from skysieve.stars.nebula.peaks import FEWEST_PLANES
 from skysieve.stars.nebula.separation import separate_gas
 from skysieve.stars.noise.variance import Reader, Workspace
@@ -66,8 +66,8 @@ class _Cleared(Cube):
         return data, variance
 
 
-def has_bright_line(cube: Cube) -> bool:
-    """From a few planes, before any fit: whether a nebula may be so bright that it has a `Glow`."""
+def bright_plane(cube: Cube) -> int | None:
+    """From a few planes, before any fit: the peak of a line that may well have a `Glow`."""
     for line in _BRIGHTEST:
         near = np.flatnonzero(np.abs(cube.wavelength / line - 1) < _SHIFT)
         if near.size:
@@ -75,8 +75,8 @@ def has_bright_line(cube: Cube) -> bool:
             start = max(min(near[len(near) // 2] - count // 2, cube.shape[0] - count), 0)
             planes = cube.read(start, start + count)[0]
             sample = planes.reshape(len(planes), -1)[:, :: 1 + planes[0].size // _SAMPLE]
-            sample = sample[np.isfinite(sample).any(axis=1)]
-            sample = sample[:, np.isfinite(sample).all(axis=0)]
+            live = np.flatnonzero(np.isfinite(sample).any(axis=1))
+            sample = sample[live][:, np.isfinite(sample[live]).all(axis=0)]
             if len(sample) >= FEWEST_PLANES and sample.size:
                 continuum = np.median(sample, axis=0)
                 excess = sample - continuum
@@ -84,31 +84,34 @@ def has_bright_line(cube: Cube) -> bool:
                 noise = np.median(np.abs(excess - low[:, None]), axis=1).min() / 0.6745
                 # A star's spectrum seldom rises by half.
                 high = np.quantile(excess - np.abs(continuum - np.median(continuum)) / 2, 0.97, 1)
-                return bool(np.max(np.minimum(high, high - low)) > _BRIGHT * noise)
-    return False
+                height = np.minimum(high, high - low)
+                return (
+                    int(start + live[height.argmax()]) if height.max() > _BRIGHT * noise else None
+                )
+    return None
 
 
-def find_glow(source: Source, scene: Scene, room: Workspace) -> Glow | None:
-    """None unless some line is so bright that its continuum could matter."""
+def find_glow(source: LineCube, scene: Scene, plane: int, room: Workspace) -> Glow | None:
+    """None unless the line at `plane` is gas, and so bright that its continuum could matter."""
     wavelength, band = source.reader.cube.wavelength, scene.reference
-    if not (planes := np.flatnonzero(source.nebular)).size:
+    if not source.nebular[plane]:
         return None
     if scene.star_list.few and scene.misfit > _MOST_MISFIT:
         return None
-    line = max((planes[run] for run in runs(planes)), key=lambda line: source.structure[line].sum())
-    middle = line[np.argmax(source.structure[line])]
-    line = line[np.abs(line - middle) <= _PLANES // 2]
+    planes = np.flatnonzero(source.nebular)
+    line = next(planes[run] for run in runs(planes) if plane in planes[run])
+    line = line[np.abs(line - plane) <= _PLANES // 2]
     share = np.gradient(wavelength)[line][None].astype(np.float32) / _LEAST_WIDTH
     images, variance = line_images(source, line, room)
     total = np.tensordot(share, images, 1), np.tensordot(share**2, variance, 1)
-    image = separate_gas(scene, middle[None], wavelength, *total)[middle].image
+    image = separate_gas(scene, np.array([plane]), wavelength, *total)[plane].image
     if image[band.live].std() < _NOTICED * band.plane_noise:
         return None
     amplitude = np.interp(wavelength, scene.wavelengths, _amplitudes(source, scene, image, room))
     return Glow(image, amplitude.astype(np.float32), source.nebular)
 
 
-def _amplitudes(source: Source, scene: Scene, image: Array, room: Workspace) -> Array:
+def _amplitudes(source: LineCube, scene: Scene, image: Array, room: Workspace) -> Array:
     """[band]: how much of `image` the clean planes hold, beside the stars and a tilted plane."""
     optics, band, listed, left = scene.optics, scene.reference, scene.star_list, []
     for index, at in enumerate(scene.wavelengths):

@@ -17,7 +17,7 @@ _SIDE = 16
 
 
 @dataclass(frozen=True)
-class Source:
+class LineCube:
     """The cube, and what a first solution of its planes has shown."""
 
     reader: Reader
@@ -29,8 +29,6 @@ class Source:
     """[plane]: of its noise with the next one's."""
     spikes: dict[int, Array]
     """By plane: the flat indices of the pixels that were rejected."""
-    structure: Array
-    """[plane]: a measure of what the stars leave unexplained on their own scale."""
 
     @property
     def clean(self) -> Array:
@@ -57,7 +55,7 @@ def group_lines(wavelength: Array, nebular: Flags) -> list[Array]:
     return split(np.flatnonzero(nebular)) if nebular.any() else []
 
 
-def line_images(source: Source, planes: Array, room: Workspace) -> tuple[Array, Array]:
+def line_images(source: LineCube, planes: Array, room: Workspace) -> tuple[Array, Array]:
     """The images [plane, y, x], NaN where missing, and their variances.
 
     Whatever the model of the stars misses in every plane is subtracted with the continuum.
@@ -77,7 +75,7 @@ def line_images(source: Source, planes: Array, room: Workspace) -> tuple[Array, 
     return images, variance
 
 
-def read_planes(source: Source, planes: Array, room: Workspace) -> tuple[Array, Array]:
+def read_planes(source: LineCube, planes: Array, room: Workspace) -> tuple[Array, Array]:
     """The data [plane, y, x], NaN where missing or rejected, and their calibrated variances."""
     data, variance = np.empty((2, len(planes), *room.data.shape[:2]), np.float32)
     done = 0
@@ -94,7 +92,7 @@ def read_planes(source: Source, planes: Array, room: Workspace) -> tuple[Array, 
     return data, variance * source.noise[planes, None, None].astype(np.float32)
 
 
-def mean_image(source: Source, planes: Array, room: Workspace) -> Array:
+def mean_image(source: LineCube, planes: Array, room: Workspace) -> Array:
     """[y, x], NaN where there are no data. Each plane has one weight, which noise cannot bias."""
     data, variance = read_planes(source, planes, room)
     live = np.isfinite(data)

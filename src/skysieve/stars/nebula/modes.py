@@ -12,7 +12,7 @@ _USUAL_LAW, _LAW_SCATTER = np.array([0, -3.0, 0]), np.array([30, 1.0, 0.3])
 _SCORING_STEPS = 12
 
 
-class Modes:
+class GasModes:
     """Cosines on a box that overhangs an image of this `shape`, so that its edges are not mirrors.
 
     They are sorted by frequency. `psf` is the image of a star on its middle pixel, and `fwhm`

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import fft, ndimage
 
 from skysieve.core.arrays import Array
-from skysieve.stars.nebula.field import Columns, Fit, Kriging
-from skysieve.stars.nebula.modes import Modes
+from skysieve.stars.nebula.field import GasColumns, GasFit, Kriging
+from skysieve.stars.nebula.modes import GasModes
 
 _STAR_SCALE = 0.3
 """Cycles a FWHM: the structure that decides the components."""
@@ -41,7 +41,7 @@ class Patch:
     """[star, 2]."""
     leeway: Array
     """[star]: how far its flux may stray from its continuum, infinite for a free star."""
-    modes: Modes
+    modes: GasModes
 
 
 @dataclass(frozen=True)
@@ -70,12 +70,12 @@ class _Planes:
         self._sources = np.vstack([patch.stars[0], np.ones((1, *self.live.shape)) / self.live.size])
         self._leeway = np.append(patch.leeway, _SKY * self.unit.max() * self.live.size)
 
-    def columns(self, vectors: Array, shape: Array | float) -> Columns:
+    def columns(self, vectors: Array, shape: Array | float) -> GasColumns:
         """For the components along `vectors` [plane, component]."""
         share = np.mean(vectors**2, axis=1)
         weights = self.live / np.tensordot(share, self._variance, 1)
         prior = self._leeway**-2 / (share @ self.unit**-2)
-        return Columns(self.modes, self._sources, prior, weights, shape)
+        return GasColumns(self.modes, self._sources, prior, weights, shape)
 
 
 def separate(patch: Patch) -> Parts:
@@ -116,7 +116,7 @@ def separate(patch: Patch) -> Parts:
     return Parts((axes @ flux).T, light, own_axes, np.maximum(total, plain).T, plain.T)
 
 
-def _fit(columns: Columns, law: Array, images: Array) -> tuple[Kriging, Fit]:
+def _fit(columns: GasColumns, law: Array, images: Array) -> tuple[Kriging, GasFit]:
     """With the field's spectrum as a first fit measures it."""
     kriging = Kriging(columns, law)
     fit = kriging.fit(images)
@@ -155,7 +155,7 @@ def _components(pooled: Kriging, amplitudes: Array) -> tuple[Array, Array, int]:
     return vectors[:, ::-1], np.maximum(strength[::-1] - 1, 0.02), strong
 
 
-def _roughness(kriging: Kriging, images: Array, fit: Fit, xy: Array) -> Array:
+def _roughness(kriging: Kriging, images: Array, fit: GasFit, xy: Array) -> Array:
     """[star]: the variance of the fluxes that would be measured around it where there is no star,
     over the model's. A real nebula is far rougher along its filaments than between them."""
     mock = kriging.simulate(_SIMULATIONS, np.random.default_rng(0))

@@ -10,7 +10,7 @@ from skysieve.core.threads import thread_map
 from skysieve.stars.model.scene import Scene
 from skysieve.stars.model.star_list import CONSTRAINT
 from skysieve.stars.nebula.boxes import meeting, star_images
-from skysieve.stars.nebula.modes import Modes
+from skysieve.stars.nebula.modes import GasModes
 from skysieve.stars.nebula.patch import Patch, separate
 from skysieve.stars.nebula.sharing import find_lines, share
 
@@ -80,7 +80,7 @@ def separate_gas(
         near = meeting(scene.boxes, box)
         stars = np.array([star_images(each, places[near], box) for each, places in views])
         stars[1] -= stars[0]
-        modes = Modes(light.shape[1:], kernel, fwhm)
+        modes = GasModes(light.shape[1:], kernel, fwhm)
         cut = images[live, rows, columns], variance[live, rows, columns]
         parts = separate(Patch(*cut, stars, phase[live], xy[near] - box[::2], leeway[near], modes))
         low, high = np.transpose([strip.owned for strip in strips[::-1]])

@@ -52,7 +52,8 @@ class Survey:
     def _smoothed(self, image: Array) -> tuple[Array, Array]:
         rows, columns = self._regions
         smooth, sums = blank(*self._cells), blank(rows[-1] + 1, columns[-1] + 1)
-        _smooth(image, *self._taps, self._step, rows, columns, blank(image.shape[1]), smooth, sums)
+        (down, across), line = self._taps, blank(image.shape[1])
+        _smooth(image, down, across, self._step, rows, columns, line, smooth, sums)
         return smooth, sums
 
     def structure(self) -> Array:

@@ -9,7 +9,7 @@ from skysieve.core.threads import thread_count, thread_map, use_threads
 from skysieve.stars.model.scene import Scene, Solution
 from skysieve.stars.nebula.emitters import add_emitters
 from skysieve.stars.nebula.glow import Glow
-from skysieve.stars.nebula.lines import Source, group_lines, line_images
+from skysieve.stars.nebula.lines import LineCube, group_lines, line_images
 from skysieve.stars.nebula.separation import Gas, Nebula, separate_gas
 from skysieve.stars.noise.variance import Reader, Workspace
 from skysieve.stars.planes.batch import Batch, Refit
@@ -72,7 +72,7 @@ class Passes:
                 thread_map(partial(self._solve, tally), [block] * block.chunks)
         return tally.scene, tally.solution()
 
-    def _with_gas(self, source: Source, scene: Scene) -> Iterator[Block]:
+    def _with_gas(self, source: LineCube, scene: Scene) -> Iterator[Block]:
         """The blocks that hold a nebula's lines. The gas of only one is held at a time."""
         wavelength = self._reader.cube.wavelength
         groups = group_lines(wavelength, source.nebular)

@@ -11,7 +11,7 @@ from skysieve.core.arrays import Array, Flags
 from skysieve.core.threads import thread_map
 from skysieve.stars.model.flags import PlaneFlag
 from skysieve.stars.model.scene import Scene, Solution
-from skysieve.stars.nebula.lines import Source
+from skysieve.stars.nebula.lines import LineCube
 from skysieve.stars.nebula.survey import Survey
 from skysieve.stars.noise.variance import Reader
 from skysieve.stars.planes.batch import Batch, Refit
@@ -57,14 +57,14 @@ class Tally:
         self._central: tuple[float, int, Stars | None] = (np.inf, 0, None)
         self._excess: dict[tuple[int, int], Array] = {}
 
-    def source(self, known: Flags | bool = False) -> Source:
+    def source(self, known: Flags | bool = False) -> LineCube:
         """What a nebula's separation needs to know of the planes, some `known` to be nebular."""
         nebular, structure = self.survey.nebular() | known, self.survey.structure()
         if not np.any(np.isfinite(structure) & ~nebular):  # some plane must serve as the continuum
             nebular[np.argsort(structure)[0]] = False
         noise = np.multiply(*self._noise(nebular))
         correlation = plane_correlation(self._neighbours * ~nebular[:, None])
-        return Source(self._reader, nebular, noise, correlation, dict(self._spikes), structure)
+        return LineCube(self._reader, nebular, noise, correlation, dict(self._spikes))
 
     def forget(self, block: range) -> None:
         self._sums.pop(block, None)
