@@ -49,6 +49,7 @@ def test_a_knee_and_a_spectrum_state_the_same_noise(tmp_path):
         ({"noise_rms": "1 uK_RJ", "noise_spectrum": np.ones(9)}, "also noise_rms"),
         ({"noise_spectrum": np.zeros(9)}, "not positive"),
         ({"filter_transfer": np.full(9, 80.0)}, "rises to 80"),
+        ({"noise_spectrum": np.arange(2, 9)}, "only multipoles"),
         ({"gain_error": 2}, "0 to 0.3"),
         ({"angle_error": 0.2}, "no unit"),
     ],

@@ -12,7 +12,8 @@ def test_free_free_does_not_collapse_onto_synchrotron(shared):
     components = ["cmb", "synchrotron", "free_free", "dust"]
     result = skysieve.separate_maps(shared / "data/wmap/run.toml", components)
     index = result.parameters["synchrotron.beta"]
-    assert (index.value, index.error, index.status) == (-3, 0.3, "prior")
+    assert (index.error, index.status) == (0.3, "prior")
+    assert -3.31 < index.value < -2.69
     assert result.correlations["I"][1, 2] > -0.9
     assert any("collapsed" in warning for warning in result.summary["warnings"])
 

@@ -133,7 +133,10 @@ def _kept_apart(
             "onto each other to stand in for emission that the model lacks. Add a component."
         )
     again = estimate(stack, model.fix(prior_means(model, held)), settings, journal)
-    return replace(again, fit=with_held(model, held, again.fit, again.binned))
+    fit = with_held(model, held, again.fit, again.binned)
+    return replace(
+        again, fit=fit if stack.layout.spin else with_positive_correlations(fit, again.binned)
+    )
 
 
 def estimate_alone(stack: Stack, model: SkyModel, settings: MapSettings, journal: Journal) -> Fit:

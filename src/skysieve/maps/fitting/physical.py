@@ -61,7 +61,8 @@ def with_held(model: SkyModel, held: Flags, rest: Fit, binned: Binned) -> Fit:
 def with_positive_correlations(fit: Fit, binned: Binned) -> Fit:
     """The fit in intensity, moved within its errors toward foregrounds that correlate.
 
-    Its errors stay as they are: the prior is too rough to narrow them.
+    Its errors stay as they are: the prior is too rough to narrow them, or to move a parameter by
+    more than its spread.
     """
     model = fit.model
     pairs = np.nonzero(np.triu(model.correlated, 1))
@@ -83,4 +84,5 @@ def with_positive_correlations(fit: Fit, binned: Binned) -> Fit:
 
         return float(found @ found + (theta - fit.theta) @ slope) / 2, slopes
 
-    return replace(fit, theta=minimise(evaluate, fit.theta, model.bounds, spread).point)
+    bounds = np.clip(fit.theta + [[-1], [1]] * spread, *model.bounds.T).T
+    return replace(fit, theta=minimise(evaluate, fit.theta, bounds, spread).point)

@@ -85,4 +85,6 @@ def _table(value: Any, plan: ChannelPlan, key: str, names: str, ell: Array) -> A
     if table.ndim != 1 or len(table) < 3 or not np.isfinite(table).all():
         cause = f"its {key} is not a list of finite numbers"
         raise InputError(plan.source.name, cause, "Give it from l = 0, or after a column of l")
+    if np.all(np.diff(table) == 1):
+        raise InputError(plan.source.name, f"its {key} holds only multipoles", "Add the values")
     return np.array(table[np.minimum(ell, len(table) - 1)], float)
