@@ -191,7 +191,7 @@ def scale_miss(field, result):
 
 def tiny(seed):
     """Random cubes 6 to 12 arcsec wide, of 16 to 48 planes. Of ten, four have no catalogue and
-    three a halo. A flux scale that is 5% off counts as wrong."""
+    three a halo. A flux scale that is three stated errors off counts as wrong."""
     trusted, wrong = np.zeros((2, TINY_CUBES), bool)
     for index, rng in enumerate(np.random.default_rng(seed).spawn(TINY_CUBES)):
         size, (halo, blind, faint, flawed) = rng.integers(30, 61), rng.random(4)
@@ -210,9 +210,10 @@ def tiny(seed):
         with warnings.catch_warnings(), suppress(SkysieveError):
             warnings.simplefilter("ignore", UntrustedWarning)
             result = extract_spectra(field.cube, None if blind < 0.4 else field.catalog)
-            trusted[index], wrong[index] = result.trusted, abs(scale_miss(field, result)) > 0.05
+            miss = abs(np.log1p(scale_miss(field, result))) / np.log1p(result.scale_error.max())
+            trusted[index], wrong[index] = result.trusted, miss > 3
     return [
-        (f"trusted, of {TINY_CUBES}", trusted.sum(), 0.6 * TINY_CUBES, TINY_CUBES),
+        (f"trusted, of {TINY_CUBES}", trusted.sum(), 0.9 * TINY_CUBES, TINY_CUBES),
         ("trusted but wrong", np.sum(trusted & wrong), 0, 0.05 * TINY_CUBES),
     ]
 

@@ -59,7 +59,8 @@ REGIONS = _REGIONS.reshape(MOST_REGIONS, len(REGIONAL))
 
 def in_region(values: Array, region: int) -> Array:
     local = values.copy()
-    local[REGIONAL] += values[REGIONS[region]]
+    there = REGIONAL[len(values) > REGIONAL]
+    local[there] += values[REGIONS[region, : len(there)]]
     return local
 
 
