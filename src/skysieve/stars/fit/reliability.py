@@ -50,7 +50,7 @@ def final_stars(band: Band, descent: Descent, index: int, misfit: float) -> Star
     continuum_error[solved] = np.hypot(blend_error[solved], confusion)
     for flag, marked in (
         (StarFlag.SATURATED, _is_saturated(model)),
-        (StarFlag.UNSUPPORTED, _is_unsupported(model)),
+        (StarFlag.UNSUPPORTED, _is_unsupported(model, blend_error[solved])),
         (StarFlag.HIDDEN_COMPANION, _centroid_moves(model, descent)),
     ):
         flags[solved[marked]] |= flag.value
@@ -64,11 +64,11 @@ def _is_saturated(model: BandModel) -> Flags:
     return np.asarray(ndimage.map_coordinates(1.0 * clipped, model.design.xy.T[::-1], order=1) > 0)
 
 
-def _is_unsupported(model: BandModel) -> Flags:
+def _is_unsupported(model: BandModel, blend_error: Array) -> Flags:
     """Too little light at the catalogue's place, or light only further off than its others are."""
     design, stars = model.design, model.design.solved
     expected = design.scale * design.stars.predicted[design.stars.solved]
-    margin = _SHOWN * model.error
+    margin = _SHOWN * np.hypot(model.error, blend_error)
     absent = (model.flux < margin) | (model.flux + margin < expected / _OTHER_STAR)
     shift = np.hypot(*(stars.xy - stars.catalog_xy).T)
     scatter = stars.position_prior[np.isfinite(stars.position_prior)].max(initial=0)
