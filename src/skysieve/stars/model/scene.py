@@ -9,6 +9,8 @@ from skysieve.stars.model.band import Band
 from skysieve.stars.model.star_list import Role, StarList
 from skysieve.stars.psf.optics import Optics
 
+_GOOD_FIT = 0.01
+
 
 @dataclass(frozen=True)
 class Scene:
@@ -45,6 +47,11 @@ class Scene:
     def free(self) -> Flags:
         """[star]."""
         return np.asarray(self.star_list.role[self.star_list.solved] == Role.FREE)
+
+    @property
+    def psf_in_doubt(self) -> bool:
+        """A few stars that fit poorly: the wings of their own lines could pass for other light."""
+        return self.star_list.few and self.misfit > _GOOD_FIT
 
     def positions(self, wavelength: float) -> Array:
         """[star, 2]."""

@@ -29,7 +29,7 @@ nebula, whose knots stand out much further than Gaussian noise does."""
 _CHANCE_SCATTER = 1.2
 """A box is so small that noise alone may scatter by this much more than it should."""
 _SIMULATIONS = 6
-_GOOD_FIT, _LEAST_MISFIT = 0.01, 0.05
+_LEAST_MISFIT = 0.05
 _STEPS, _NUDGE = 3, 0.3
 
 
@@ -41,8 +41,7 @@ def add_emitters(
     If there is none, it is `scene` itself. `lines` gains the planes in which they were found.
     """
     wavelength = source.reader.cube.wavelength
-    # A few stars that fit poorly leave the PSF, and so what a point source looks like, in doubt.
-    doubtful = peaks["on_gas"] | (scene.star_list.few and scene.misfit > _GOOD_FIT)
+    doubtful = peaks["on_gas"] | scene.psf_in_doubt
     seen = _measure(source, scene, peaks, peaks["strong"], room)
     lines.update(peaks["plane"][seen[:, 3] > np.where(doubtful, _ON_GAS, _ALONE)].tolist())
     # Where one source has a line others may, and those few planes hold far fewer chance peaks.

@@ -29,8 +29,6 @@ _NOTICED = 0.2
 """Of one plane's noise."""
 _PLANES = 16
 """For each band's amplitude, and the most for the line."""
-_MOST_MISFIT = 0.01
-"""Where a few stars fit worse than this, the wings of their own lines would pass for gas."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,7 @@ def find_glow(source: LineCube, scene: Scene, plane: int, room: Workspace) -> Gl
     wavelength, band = source.reader.cube.wavelength, scene.reference
     if not source.nebular[plane]:
         return None
-    if scene.star_list.few and scene.misfit > _MOST_MISFIT:
+    if scene.psf_in_doubt:
         return None
     planes = np.flatnonzero(source.nebular)
     line = next(planes[run] for run in runs(planes) if plane in planes[run])
