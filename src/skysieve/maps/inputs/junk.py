@@ -20,6 +20,9 @@ COPY_WITHIN = 5e-7  # of a map's rms: what single precision leaves
 
 def fill_values(values: Array) -> list[float]:
     """Zero, or another number, that values[pixel] hold far more often than chance would."""
+    step = len(values) // (4 * SAMPLES) + 1
+    if not np.any(values[1::step] == values[:-1:step]) and not np.any(values == 0):
+        return []
     repeats = values[1:][values[1:] == values[:-1]]
     sample = repeats[:: len(repeats) // SAMPLES + 1]
     numbers, counts = np.unique(sample[sample != 0], return_counts=True)
