@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from skysieve.core.arrays import Flags
+from skysieve.core.arrays import Array, Flags
 from skysieve.stars.fit.band_model import BandModel, fit_band
 from skysieve.stars.fit.blends import artefact_error, neighbours_light
 from skysieve.stars.fit.confusion import hidden_stars, unresolved_stars
