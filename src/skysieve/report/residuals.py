@@ -9,7 +9,6 @@ from skysieve.maps.data.stack import find_low_orders
 from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.outputs.previews import Preview, preview_filter
 from skysieve.maps.outputs.result import Separation
-from skysieve.maps.pixels.geometry import Sphere
 from skysieve.report.sky_panels import Panel, panel_figure
 
 LEAST_RANGE = 5.0
@@ -55,7 +54,7 @@ def residual_figure(result: Separation) -> Figure:
 
 def share_used(result: Separation, stokes: str) -> str:
     share = result.summary["quality"][stokes]["fitted_fraction"]
-    whole = "sky" if isinstance(result.previews[0].grid, Sphere) else "patch"
+    whole = "patch" if result.previews[0].grid.has_border else "sky"
     return f"{100 * share:.3g}% of the {whole}"
 
 

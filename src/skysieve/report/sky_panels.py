@@ -14,7 +14,7 @@ from matplotlib.image import BboxImage
 from matplotlib.transforms import Bbox, TransformedBbox
 
 from skysieve.core.arrays import Array, Flags
-from skysieve.maps.pixels.geometry import Grid, Sphere
+from skysieve.maps.pixels.geometry import Grid
 from skysieve.report.page import DOTS_PER_INCH
 from skysieve.report.projections import Projection, choose_projection, graticule
 from skysieve.report.style import POSITIVE, SIGNED, WIDTH, literal, value_range
@@ -60,14 +60,14 @@ class _Picture:
 
 
 def projection_words(grid: Grid) -> str:
-    if isinstance(grid, Sphere):
+    if not grid.has_border:
         return f"The grid is in {FRAMES[grid.frame]} coordinates, in degrees; areas are true."
     return "Axes are in degrees."
 
 
 def panel_figure(grid: Grid, panels: Sequence[Panel], columns: int | None = None) -> Figure:
     """Placed by hand, in inches: a layout engine would take most of a report's time."""
-    if isinstance(grid, Sphere):
+    if not grid.has_border:
         projection = choose_projection(grid, panels[0].values)
         aspect, margin, sample = projection.aspect, 0.05, partial(_sphere, grid, projection)
     else:

@@ -185,7 +185,7 @@ def test_oversampled_maps_give_the_same_result_on_a_coarser_grid(monkeypatch):
     signal = [smooth(sharp.grid, *pair) for pair in zip(sharp.signal, beams, strict=True)]
     simulated = replace(sharp, signal=np.array(signal, np.float32), beams=beams)
     fine = run(simulated, output_beam=1500)
-    monkeypatch.setattr("skysieve.maps.pixels.coarse.SMALLEST_NSIDE", 8)
+    monkeypatch.setattr("skysieve.maps.pixels.sphere.SMALLEST_NSIDE", 8)
     coarse = run(simulated, output_beam=1500)
     change = np.abs(pulls(simulated, coarse) - pulls(simulated, fine))
     assert np.all((change > 0) & (change < 0.1))

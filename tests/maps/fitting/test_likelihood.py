@@ -10,7 +10,7 @@ from skysieve.maps.data.covariance import measure, with_rest
 from skysieve.maps.data.prepare import prepare
 from skysieve.maps.data.weighting import make_weighting
 from skysieve.maps.filtering.sources import binned_sources
-from skysieve.maps.fitting.likelihood import Profile
+from skysieve.maps.fitting.likelihood import ProfileLikelihood
 from skysieve.maps.fitting.minimise import minimise
 from skysieve.maps.settings import MapSettings
 
@@ -29,7 +29,7 @@ def dense_cost(binned, mixing, sources):
 
 def least_dense_cost(binned, mixing, allowed):
     """Over every positive source covariance that is zero where it is not `allowed`."""
-    scale = np.sqrt(np.diag(Profile(binned, mixing).source_noise[0]))[:, None]
+    scale = np.sqrt(np.diag(ProfileLikelihood(binned, mixing).source_noise[0]))[:, None]
 
     def cost(entries):
         root = scale * np.tril(entries.reshape(3, 3)) * allowed
@@ -87,7 +87,7 @@ def test_the_last_bin_holds_the_scales_beyond_the_band_limit():
 def test_the_profile_is_the_least_cost_over_all_source_covariances(faint, index):
     model, theta, binned = faint
     one, mixing = binned.select([index]), model.mixing(theta)
-    profile = Profile(one, mixing)
+    profile = ProfileLikelihood(one, mixing)
     assert profile.cost == pytest.approx(dense_cost(one, mixing, profile.source_covariance()[0]))
     assert profile.cost == pytest.approx(least_dense_cost(one, mixing, True), abs=1e-3)
 
@@ -104,16 +104,16 @@ def test_the_sources_prior_is_the_most_likely_one_with_the_cmb_apart(faint):
 def test_gradients_agree_with_finite_differences(faint):
     model, theta, binned = faint
     theta, step = theta + 0.1, 1e-5
-    profile, slopes = Profile(binned, model.mixing(theta)), model.slopes(theta)
+    profile, slopes = ProfileLikelihood(binned, model.mixing(theta)), model.slopes(theta)
 
     def slope(moved, size):
         return [(moved(step * u).cost - moved(-step * u).cost) / (2 * step) for u in np.eye(size)]
 
-    expected = slope(lambda change: Profile(binned, model.mixing(theta + change)), 2)
+    expected = slope(lambda change: ProfileLikelihood(binned, model.mixing(theta + change)), 2)
     found = profile.scores(slopes, model.owners).gradient.sum(0)
     np.testing.assert_allclose(found, expected, rtol=1e-4)
     expected = slope(
-        lambda change: Profile(
+        lambda change: ProfileLikelihood(
             binned.with_noise(binned.noise * np.exp(change)), model.mixing(theta)
         ),
         4,

@@ -1,7 +1,6 @@
 import ducc0
 import numpy as np
 
-from skysieve.maps.pixels.coupling import Coupling
 from skysieve.maps.pixels.geometry import Flat, Sphere
 from skysieve.maps.power.bands import cross_spectra
 
@@ -15,7 +14,7 @@ def test_the_sphere_matches_the_matrices_of_3j_symbols():
     matrices = ducc0.misc.experimental.coupling_matrix_rect(
         of_mask, [0, 1, 4], np.zeros((4, 33, 33))
     )
-    coupling = Coupling(grid, weights, 32)
+    coupling = grid.coupling(weights, 32)
     found = np.concatenate([coupling(spectrum[None], spins)[:, 0] for spins in SPINS])
     np.testing.assert_allclose(found, matrices @ (spectrum * grid.modes().per_ell), atol=1e-12)
 
@@ -30,7 +29,7 @@ def test_a_patch_matches_the_dense_expectation():
     masked = weights * grid.synthesise(np.stack([units, 0 * units], axis=1), spin=2)
     e, b = grid.analyse(masked, spin=2).swapaxes(0, 1)
     dense = [modes.power(x, y).sum(axis=0) for x, y in [(t, t), (t, e), (e, e), (b, b)]]
-    coupling = Coupling(grid, weights, modes.lmax)
+    coupling = grid.coupling(weights, modes.lmax)
     found = np.concatenate([coupling(spectrum[None], spins)[:, 0] for spins in SPINS])
     np.testing.assert_allclose(found[:, 1:], np.array(dense)[:, 1:], atol=1e-12)
 

@@ -4,7 +4,6 @@ from optional import healpy
 
 from skysieve.core.threads import use_threads
 from skysieve.maps.pixels import healpix
-from skysieve.maps.pixels.coarse import average, coarser
 from skysieve.maps.pixels.geometry import Flat, Sphere
 from skysieve.maps.pixels.linear import invert, mix_modes, mix_pixels, unmix
 from skysieve.maps.pixels.masks import Filler, apodise, grow, pixel_side
@@ -128,5 +127,5 @@ def test_low_orders_are_the_weighted_least_squares_fit(grid):
 
 def test_averaging_agrees_with_healpy():
     values = np.random.default_rng(6).standard_normal((2, Sphere(128).size))
-    found = average(values, Sphere(128), coarser(Sphere(128), 40))
+    found = Sphere(128).average(values, Sphere(128).coarser(40))
     np.testing.assert_allclose(found, healpy.ud_grade(values, 64), atol=1e-6)

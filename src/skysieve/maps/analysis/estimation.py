@@ -15,7 +15,7 @@ from skysieve.maps.data.stack import Stack, filter_maps, rebuilt
 from skysieve.maps.data.weighting import make_weighting
 from skysieve.maps.fitting.fit import Fit, fit_binned
 from skysieve.maps.fitting.goodness import Goodness, goodness_of_fit
-from skysieve.maps.fitting.likelihood import Profile
+from skysieve.maps.fitting.likelihood import ProfileLikelihood
 from skysieve.maps.fitting.misfit import with_regional_scatter
 from skysieve.maps.fitting.noise import NoiseModel
 from skysieve.maps.fitting.overstated import overstated
@@ -161,7 +161,7 @@ def _estimate(stack: Stack, model: SkyModel, settings: MapSettings, journal: Jou
     with journal.stage("fit"):
         fit, noise = fit_binned(binned, model)
         binned = noise.apply(binned)
-        goodness = goodness_of_fit(Profile(binned, fit.mixing))
+        goodness = goodness_of_fit(ProfileLikelihood(binned, fit.mixing))
     if noise.size:
         names = ", ".join(layout.names[channel] for channel in noise.channels)
         journal.note(f"The noise in {layout.stokes} was estimated from the data for: {names}.")
@@ -190,7 +190,7 @@ def _last_octave(found: Estimation) -> float:
     fit, binned = found.fit, found.binned
     slopes, owners = fit.model.slopes(fit.theta), fit.model.owners
     whole, upper = (
-        np.diag(Profile(bins, fit.mixing).scores(slopes, owners).information)
+        np.diag(ProfileLikelihood(bins, fit.mixing).scores(slopes, owners).information)
         for bins in (binned, binned.select(2 * binned.ell[:, 1] > binned.ell.max()))
     )
     return float(np.max(upper / (whole + 1e-300), initial=0))

@@ -24,7 +24,7 @@ from skysieve.maps.filtering.zones import measure_cmb_filter, with_cmb_weights
 from skysieve.maps.fitting.calibration import calibration_information, calibration_response
 from skysieve.maps.fitting.fit import Fit
 from skysieve.maps.fitting.goodness import Goodness, goodness_of_fit
-from skysieve.maps.fitting.likelihood import Profile
+from skysieve.maps.fitting.likelihood import ProfileLikelihood
 from skysieve.maps.fitting.misfit import misfit_pattern
 from skysieve.maps.model.mixing import SkyModel
 from skysieve.maps.moments.weights import cmb_weights
@@ -122,7 +122,7 @@ def analyse(
     model, refinement = found.fit.model, found.refinement
     fit, stack, fitted, misfits = found.fit, found.stack, found.binned, found.misfits
     with journal.stage("filters"):
-        layout, goodness = stack.layout, goodness_of_fit(Profile(fitted, fit.mixing))
+        layout, goodness = stack.layout, goodness_of_fit(ProfileLikelihood(fitted, fit.mixing))
         binned = _for_sources(found)
         covariance = binned_sources(binned, fit.mixing, model.correlated)
         sources = source_spectra(binned, covariance, layout)

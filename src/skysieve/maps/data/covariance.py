@@ -16,7 +16,6 @@ from skysieve.core.threads import thread_map
 from skysieve.maps.data.layout import NEGLIGIBLE_BEAM, Layout
 from skysieve.maps.data.stack import Stack, analyse_all
 from skysieve.maps.data.weighting import Weighting, last_binned, matched_coefficients, tiers
-from skysieve.maps.pixels.coupling import Coupling
 from skysieve.maps.pixels.geometry import Grid, Modes
 from skysieve.maps.pixels.linear import diagonal, gram, matrix_power, over_blocks, transpose
 
@@ -179,7 +178,7 @@ def _couple(grid: Grid, spectra: Array, taper: Array) -> Array:
     coupled, coloured = spectra.copy(), np.ptp(spectra, axis=-1) > 0
     if coloured.any():
         modes = grid.modes(spectra.shape[-1] - 1)
-        found = Coupling(grid, taper, modes.lmax)(spectra[coloured])[0] / _mean(taper**2)
+        found = grid.coupling(taper, modes.lmax)(spectra[coloured])[0] / _mean(taper**2)
         coupled[coloured, : modes.lmax + 1] = found
     return coupled
 

@@ -25,7 +25,7 @@ from skysieve.maps.data.stack import (
     union,
 )
 from skysieve.maps.model.mixing import SkyModel
-from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
+from skysieve.maps.pixels.geometry import Flat, Grid
 from skysieve.maps.pixels.masks import fill_depth, grow
 from skysieve.maps.settings import MapSettings
 
@@ -156,7 +156,7 @@ def _rows(channel: ChannelMap, rows: slice) -> ChannelMap:
 
 def _working_grid(group: Observation) -> Grid:
     sky = group.grid
-    if isinstance(sky, Sphere) or all(_periodic(c.values, sky) for c in group.channels):
+    if not sky.has_border or all(_periodic(c.values, sky) for c in group.channels):
         return sky
     widths = [channel.beam.fwhm for channel in group.channels]
     blur = np.radians(max(widths) / 60) if np.ptp(widths) else 0

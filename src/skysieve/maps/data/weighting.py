@@ -8,7 +8,6 @@ import numpy as np
 from skysieve.core.arrays import Array, Flags
 from skysieve.maps.data.layout import Layout
 from skysieve.maps.data.stack import find_low_orders
-from skysieve.maps.pixels.coarse import average, coarser
 from skysieve.maps.pixels.geometry import Modes
 from skysieve.maps.pixels.masks import apodise
 
@@ -67,8 +66,8 @@ def matched_coefficients(
     layout: Layout, coefficients: Array, weights: Array, gain: Array, modes: Modes
 ) -> Array:
     """[channel, field, mode]: of the channels times gain[channel, ell], then weights[pixel]."""
-    grid = coarser(layout.grid, NSIDE_PER_ELL * gain.shape[1])
-    weights = average(weights, layout.grid, grid)
+    grid = layout.grid.coarser(NSIDE_PER_ELL * gain.shape[1])
+    weights = layout.grid.average(weights, grid)
     found = np.zeros((len(gain), len(layout.stokes), len(modes.ell)), np.complex64)
     wide, low_orders = grid.modes(gain.shape[1] - 1), find_low_orders(layout, weights**2, grid)
     for channel in np.flatnonzero(gain.any(1)):

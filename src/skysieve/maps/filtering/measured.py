@@ -11,7 +11,7 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.maps.data.covariance import Binned
-from skysieve.maps.fitting.likelihood import Profile
+from skysieve.maps.fitting.likelihood import ProfileLikelihood
 from skysieve.maps.pixels.linear import diagonal, invert_scaled, matrix_power, transpose
 
 STEPS = 12
@@ -106,7 +106,7 @@ def _blocks(matrices: Array) -> Array:
 def model_weights(binned: Binned, mixing: Array, cmb: int) -> tuple[Array, Array]:
     """The weights [bin, channel] of least variance were the model exact, and the power [bin] of the
     foregrounds that they leave: those fainter than the noise are not worth removing."""
-    whitening, sources = binned.noise**-0.5, Profile(binned, mixing).source_covariance()
+    whitening, sources = binned.noise**-0.5, ProfileLikelihood(binned, mixing).source_covariance()
     white = whitening[..., None] * mixing
     rms = np.sqrt(diagonal(sources))[..., None] + 1e-150
     root = rms * matrix_power(sources / rms / transpose(rms), 0.5)

@@ -8,7 +8,7 @@ from skysieve.core.arrays import Array, Flags
 from skysieve.maps.data.covariance import Binned, interpolate
 from skysieve.maps.data.layout import Layout
 from skysieve.maps.data.weighting import last_binned
-from skysieve.maps.fitting.likelihood import Profile
+from skysieve.maps.fitting.likelihood import ProfileLikelihood
 from skysieve.maps.pixels.linear import diagonal, matrix_power, transpose
 
 STEPS = 25
@@ -23,7 +23,7 @@ def binned_sources(binned: Binned, mixing: Array, correlated: Flags) -> Array:
     here is the geometric mean that solves C P C = C0 Q C0, which cannot lower the likelihood.
     """
     blocks = np.linalg.matrix_power(correlated, len(correlated))
-    profile = Profile(binned, mixing)
+    profile = ProfileLikelihood(binned, mixing)
     noise = profile.source_noise
     scale = np.sqrt(diagonal(profile.source_covariance() + noise)) + 1e-150
     scales = scale[:, :, None] * scale[:, None]

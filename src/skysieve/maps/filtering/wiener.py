@@ -15,7 +15,6 @@ import numpy as np
 from skysieve.core.arrays import Array
 from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.filtering.pixelwise import relative_weights
-from skysieve.maps.pixels.coarse import average, coarser
 from skysieve.maps.pixels.linear import matrix_power, mix_modes, over_blocks, transpose
 
 TOLERANCE = 0.02  # rms residual, in posterior sigmas: it adds under a thousandth to the error
@@ -71,8 +70,8 @@ def solve_wiener(
         inner, outer = triangle @ to_sources, white / np.sqrt(typical)[:, None]
 
     # Only the first residual needs every pixel: the correction to it is band-limited.
-    small = coarser(grid, NSIDE_PER_ELL * lmax)
-    few_weights = [average(own, grid, small) for own in weights]
+    small = grid.coarser(NSIDE_PER_ELL * lmax)
+    few_weights = [grid.average(own, small) for own in weights]
 
     def gradient(u: Array, data: Sequence[Array] | Array | None = None) -> Array:
         """The operator on u, less the right-hand side if `data` are given."""

@@ -6,8 +6,8 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.maps.data.covariance import Binned
-from skysieve.maps.fitting.fit import WIDE_PRIOR, Fit, Problem
-from skysieve.maps.fitting.likelihood import Profile
+from skysieve.maps.fitting.fit import WIDE_PRIOR, Fit, Objective
+from skysieve.maps.fitting.likelihood import ProfileLikelihood
 from skysieve.maps.fitting.noise import NoiseModel
 from skysieve.maps.pixels.linear import invert_scaled
 
@@ -20,17 +20,17 @@ def calibration_response(fit: Fit, binned: Binned) -> Array:
     if not model.free:
         return np.zeros((2, len(channels), 0))
     faint = np.array([parameter.name in fit.on_prior for parameter in model.free])
-    problem = Problem(binned, model, NoiseModel.known(), faint)
+    objective = Objective(binned, model, NoiseModel.known(), faint)
     # On the covariance that the model expects, no misfit can take part.
-    signal = fit.mixing @ problem.profile(fit.theta).source_covariance() @ fit.mixing.T
+    signal = fit.mixing @ objective.profile(fit.theta).source_covariance() @ fit.mixing.T
     noise = np.where(binned.live, binned.noise, 0)[:, None] * channels
-    problem = replace(problem, binned=replace(binned, covariance=signal + noise))
-    gradient, information = problem.slopes(fit.theta, problem.profile(fit.theta))
+    objective = replace(objective, binned=replace(binned, covariance=signal + noise))
+    gradient, information = objective.slopes(fit.theta, objective.profile(fit.theta))
     changes = []
     for step in CALIBRATION_STEP * np.eye(2 * len(channels)).reshape(-1, 2, len(channels)):
-        wrong = replace(problem, model=model.calibrated(*-step))
+        wrong = replace(objective, model=model.calibrated(*-step))
         changes.append(gradient - wrong.slopes(fit.theta, wrong.profile(fit.theta))[0])
-    found = np.array(changes) @ invert_scaled(information + problem.prior[1]) / CALIBRATION_STEP
+    found = np.array(changes) @ invert_scaled(information + objective.prior[1]) / CALIBRATION_STEP
     return np.asarray(found.reshape(2, len(channels), -1))
 
 
@@ -41,7 +41,7 @@ def calibration_information(fit: Fit, binned: Binned) -> Array:
     each, count = np.eye(len(mixing)), len(model.names)
     slopes = np.concatenate([model.slopes(fit.theta), np.repeat(each, count, axis=0)])
     owners = np.append(model.owners, np.tile(np.arange(count), len(mixing)))
-    information = Profile(binned, mixing).scores(slopes, owners).information
+    information = ProfileLikelihood(binned, mixing).scores(slopes, owners).information
     changes = np.array([mixing, mixing * model.frequency_slopes(fit.theta)])
     changes = (changes[:, None] * each[..., None]).reshape(2 * len(mixing), -1)
     shared = changes @ information[size:, :size]

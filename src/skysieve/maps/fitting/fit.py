@@ -10,7 +10,7 @@ import numpy as np
 from skysieve.core.arrays import Array, Flags
 from skysieve.maps.data.covariance import Binned
 from skysieve.maps.fitting.goodness import Goodness, goodness_of_fit
-from skysieve.maps.fitting.likelihood import Profile
+from skysieve.maps.fitting.likelihood import ProfileLikelihood
 from skysieve.maps.fitting.minimise import Minimum, minimise
 from skysieve.maps.fitting.noise import NoiseModel, simple_noise_models
 from skysieve.maps.fitting.starts import binned_starts
@@ -62,7 +62,7 @@ class Fit:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Objective:
     """The cost over theta and then the noise's parameters. `faint` marks fall-back priors."""
 
     binned: Binned
@@ -99,9 +99,9 @@ class Problem:
         precision[self.size :, self.size :] = self.noise.precision
         return np.append(mean, np.zeros(self.noise.size)), precision
 
-    def profile(self, point: Array) -> Profile:
+    def profile(self, point: Array) -> ProfileLikelihood:
         binned = self.noise.apply(self.binned, point[self.size :])
-        return Profile(binned, self.model.mixing(point[: self.size]))
+        return ProfileLikelihood(binned, self.model.mixing(point[: self.size]))
 
     def start(self) -> Array:
         """Free columns cannot all start alike: theirs come from the data."""
@@ -112,7 +112,7 @@ class Problem:
         points = [np.append(start, zeros) for start in starts]
         return points[int(np.argmin([self.cost(self.profile(point)) for point in points]))]
 
-    def cost(self, profile: Profile) -> float:
+    def cost(self, profile: ProfileLikelihood) -> float:
         pairs = self.pairs
         penalty = np.sum(profile.correlations(pairs) ** 2) / 2 if pairs.any() else 0.0
         return profile.cost + float(penalty)
@@ -139,14 +139,17 @@ class Problem:
         spread[self.size :] = 0
         return minimise(evaluate, best.point, bounds, spread)
 
-    def slopes(self, point: Array, profile: Profile) -> tuple[Array, Array]:
+    def slopes(self, point: Array, profile: ProfileLikelihood) -> tuple[Array, Array]:
         theta, owners, pairs = point[: self.size], self.model.owners, self.pairs
         slopes = self.model.slopes(theta)
         scores = profile.scores(slopes, owners)
         gradient, information = scores.gradient.sum(0), scores.information
         if pairs.any() and self.size:
             found, steps = profile.correlations(pairs), PAIR_STEP * self.spread
-            moved = [Profile(profile.binned, self.model.mixing(theta + s)) for s in np.diag(steps)]
+            moved = [
+                ProfileLikelihood(profile.binned, self.model.mixing(theta + s))
+                for s in np.diag(steps)
+            ]
             change = np.array([(each.correlations(pairs) - found).ravel() for each in moved])
             change /= steps[:, None]
             gradient, information = (
@@ -162,70 +165,74 @@ class Problem:
 def fit_binned(binned: Binned, model: SkyModel) -> tuple[Fit, NoiseModel]:
     """The parameters, and the noise of any channel that states none (NaN in `binned.noise`)."""
     cautious = np.ones(len(model.free), bool)
-    problem, best = _fit_noise(Problem(binned, model, NoiseModel.known(), cautious))
-    goodness = goodness_of_fit(problem.profile(best.point))
+    objective, best = _fit_noise(Objective(binned, model, NoiseModel.known(), cautious))
+    goodness = goodness_of_fit(objective.profile(best.point))
     if not goodness.fits:
-        best = _try_other_starts(problem, best)
-        goodness = goodness_of_fit(problem.profile(best.point))
-    noise, steps = problem.noise.at(best.point[problem.size :]), best.steps
+        best = _try_other_starts(objective, best)
+        goodness = goodness_of_fit(objective.profile(best.point))
+    noise, steps = objective.noise.at(best.point[objective.size :]), best.steps
     if not goodness.fits or noise.by_scale:
-        problem, best = _allow_for_misfit(problem, best, goodness)
-    problem, best = _release_priors(problem, best)
+        objective, best = _allow_for_misfit(objective, best, goodness)
+    objective, best = _release_priors(objective, best)
 
-    size, theta = problem.size, best.point[: problem.size]
+    size, theta = objective.size, best.point[: objective.size]
     covariance = invert_scaled(best.information)[:size, :size]
     if goodness.exceeds_noise:
         # The sandwich formula: errors follow the residuals, not just the stated noise.
-        scores = problem.profile(best.point).scores(model.slopes(theta), model.owners)
+        scores = objective.profile(best.point).scores(model.slopes(theta), model.owners)
         growth = covariance @ (scores.scatter - scores.information)
         covariance = covariance + (np.trace(growth) > 0) * growth @ covariance
-    faint = [p.name for p, on in zip(model.free, problem.faint, strict=True) if on and not p.prior]
+    faint = [
+        p.name for p, on in zip(model.free, objective.faint, strict=True) if on and not p.prior
+    ]
     fit = Fit(model, theta, covariance, best.converged, steps + best.steps, best.cost, tuple(faint))
     return fit, noise
 
 
-def _fit_noise(problem: Problem) -> tuple[Problem, Minimum]:
+def _fit_noise(objective: Objective) -> tuple[Objective, Minimum]:
     """A first fit, with the simplest model of any unknown noise that the data accept."""
     tried = []
-    for noise in simple_noise_models(problem.binned):
-        simple = replace(problem, noise=noise)
+    for noise in simple_noise_models(objective.binned):
+        simple = replace(objective, noise=noise)
         tried.append((simple, simple.solve(simple.start())))
     simple, best = min(tried, key=lambda each: each[1].cost)
     if not simple.noise.size:
         return simple, best
-    noise, start = simple.noise.refined(problem.binned, best.point[problem.size :])
-    flexible = replace(problem, noise=noise)
-    better = flexible.solve(np.append(best.point[: problem.size], start))
+    noise, start = simple.noise.refined(objective.binned, best.point[objective.size :])
+    flexible = replace(objective, noise=noise)
+    better = flexible.solve(np.append(best.point[: objective.size], start))
     worthwhile = best.cost - better.cost > 1.5 * (noise.size - simple.noise.size)
     return (flexible, better) if worthwhile else (simple, best)
 
 
-def _try_other_starts(problem: Problem, best: Minimum) -> Minimum:
+def _try_other_starts(objective: Objective, best: Minimum) -> Minimum:
     """A poor fit may be a false minimum, as where cold dust looks like the CMB."""
-    model, noise = problem.model, best.point[problem.size :]
-    steps = np.diag(FAR * problem.spread)[:MOST_RESTARTS]
+    model, noise = objective.model, best.point[objective.size :]
+    steps = np.diag(FAR * objective.spread)[:MOST_RESTARTS]
     for start in np.clip(model.start + np.concatenate([steps, -steps]), *model.bounds.T):
-        other = problem.solve(np.append(start, noise))
+        other = objective.solve(np.append(start, noise))
         if other.converged and other.cost < best.cost - 1:
             best = other
     return best
 
 
 def _allow_for_misfit(
-    problem: Problem, best: Minimum, goodness: Goodness
-) -> tuple[Problem, Minimum]:
+    objective: Objective, best: Minimum, goodness: Goodness
+) -> tuple[Objective, Minimum]:
     """Count the misfit of each bin as noise, then discount the modes until the bins agree."""
-    binned, size = problem.profile(best.point).binned, problem.size
+    binned, size = objective.profile(best.point).binned, objective.size
     binned = binned.with_noise(binned.noise * goodness.excess[:, None])
-    problem = replace(problem, binned=binned, noise=NoiseModel.known())
-    best = problem.solve(best.point[:size])
+    objective = replace(objective, binned=binned, noise=NoiseModel.known())
+    best = objective.solve(best.point[:size])
     if not size:
-        return problem, best
-    model = problem.model
-    scores = problem.profile(best.point).scores(model.slopes(best.point), model.owners).gradient
+        return objective, best
+    model = objective.model
+    scores = objective.profile(best.point).scores(model.slopes(best.point), model.owners).gradient
     disagreement = np.trace(invert_scaled(best.information) @ scores.T @ scores) / size
-    problem = replace(problem, binned=replace(binned, count=binned.count / max(disagreement, 1)))
-    return problem, problem.solve(best.point)
+    objective = replace(
+        objective, binned=replace(binned, count=binned.count / max(disagreement, 1))
+    )
+    return objective, objective.solve(best.point)
 
 
 def weakest(errors: Array, spread: Array, on_bound: Flags) -> int | None:
@@ -234,17 +241,17 @@ def weakest(errors: Array, spread: Array, on_bound: Flags) -> int | None:
     return int(need.argmax()) if np.any(need > 1) else None
 
 
-def _release_priors(problem: Problem, cautious: Minimum) -> tuple[Problem, Minimum]:
+def _release_priors(objective: Objective, cautious: Minimum) -> tuple[Objective, Minimum]:
     """Keep the fall-back prior only on the parameters that need it, the worst first."""
-    size, spread, bounds = problem.size, problem.spread, problem.model.bounds
-    data = cautious.information - problem.prior[1]
-    problem = replace(problem, faint=np.zeros(size, bool))
+    size, spread, bounds = objective.size, objective.spread, objective.model.bounds
+    data = cautious.information - objective.prior[1]
+    objective = replace(objective, faint=np.zeros(size, bool))
     while True:
-        errors = np.sqrt(np.abs(np.diag(invert_scaled(data + problem.prior[1]))))[:size]
-        errors[problem.faint] = 0
+        errors = np.sqrt(np.abs(np.diag(invert_scaled(data + objective.prior[1]))))[:size]
+        errors[objective.faint] = 0
         if (weak := weakest(errors, spread, np.zeros(size, bool))) is None:
-            best = problem.solve(cautious.point)
+            best = objective.solve(cautious.point)
             inside = (bounds[:, 0] < best.point[:size]) & (best.point[:size] < bounds[:, 1])
             if (weak := weakest(errors, spread, ~inside)) is None:
-                return problem, best
-        problem = replace(problem, faint=problem.faint | (np.arange(size) == weak))
+                return objective, best
+        objective = replace(objective, faint=objective.faint | (np.arange(size) == weak))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skysieve.core.arrays import Array
-from skysieve.maps.fitting.likelihood import Profile
+from skysieve.maps.fitting.likelihood import ProfileLikelihood
 from skysieve.maps.pixels.linear import diagonal
 
 TOLERATED = (
@@ -59,7 +59,7 @@ class Goodness:
         return float(np.nansum(self.chi2 * self.freedom) / total) if total else np.nan
 
 
-def goodness_of_fit(profile: Profile) -> Goodness:
+def goodness_of_fit(profile: ProfileLikelihood) -> Goodness:
     found, expected = diagonal(profile.residual), diagonal(profile.outside)
     binned = profile.binned
     weights = binned.count[:, None] * np.where(binned.live, binned.noise, 0)

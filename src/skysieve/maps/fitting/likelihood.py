@@ -33,7 +33,7 @@ class Scores:
     scatter: Array
 
 
-class Profile:
+class ProfileLikelihood:
     """The likelihood at one mixing matrix [channel, component]. Matrices here are whitened."""
 
     def __init__(self, binned: Binned, mixing: Array) -> None:

@@ -11,7 +11,7 @@ from skysieve.maps.data.projection import least_squares, unexplained
 from skysieve.maps.data.stack import Stack
 from skysieve.maps.fitting.fit import Fit
 from skysieve.maps.fitting.goodness import Goodness
-from skysieve.maps.fitting.likelihood import Profile
+from skysieve.maps.fitting.likelihood import ProfileLikelihood
 from skysieve.maps.pixels.geometry import Grid
 from skysieve.maps.pixels.linear import diagonal, faded, invert_scaled, mix_modes, transpose
 from skysieve.maps.pixels.masks import pixel_side
@@ -51,7 +51,7 @@ def with_regional_scatter(fit: Fit, stack: Stack, binned: Binned, goodness: Good
     slopes = model.slopes(fit.theta) * layout.ratio.T[:, None]
     turns = slopes / layout.noise.T[:, None] @ unexplained(layout, mixing)
     # Scales on which a source is lost in the noise say nothing of its spectrum.
-    profile = Profile(binned, mixing)
+    profile = ProfileLikelihood(binned, mixing)
     power, noise = diagonal(profile.source_covariance()), diagonal(profile.source_noise)
     share = interpolate(binned, power / (power + noise + 1e-300), layout)[..., None]
     owners = (least_squares(layout, mixing) * share * trust)[:, :, model.owners]

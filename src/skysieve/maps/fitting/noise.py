@@ -74,7 +74,7 @@ class NoiseModel:
     def chain(
         self, binned: Binned, gradient: Array, information: Array, shared: Array
     ) -> tuple[Array, Array, Array]:
-        """Carry `Profile.noise_scores` over to these parameters."""
+        """Carry `ProfileLikelihood.noise_scores` over to these parameters."""
         own = self.channels
         # Where the noise is held at the floor that rounding sets, the parameters do not move it.
         moves = binned.noise[:, own] > binned.floor[:, own]

@@ -15,7 +15,7 @@ from skysieve.core.arrays import Array, Flags
 from skysieve.maps.data.covariance import Binned
 from skysieve.maps.fitting.calibration import calibration_response
 from skysieve.maps.fitting.fit import Fit
-from skysieve.maps.fitting.likelihood import Profile
+from skysieve.maps.fitting.likelihood import ProfileLikelihood
 from skysieve.maps.fitting.minimise import minimise
 from skysieve.maps.model.mixing import SkyModel
 from skysieve.maps.pixels.linear import invert_scaled
@@ -29,7 +29,7 @@ STEP = 1e-4  # spreads, for differences
 def correlations(binned: Binned, mixing: Array) -> Array:
     """[component, component]: over the scales on which every channel is seen."""
     whole = binned.select(binned.live.sum(1) == binned.live.sum(1).max())
-    total = np.tensordot(whole.count, Profile(whole, mixing).source_covariance(), 1)
+    total = np.tensordot(whole.count, ProfileLikelihood(whole, mixing).source_covariance(), 1)
     rms = np.sqrt(np.diag(total)) + 1e-150
     return np.asarray(total / np.outer(rms, rms))
 

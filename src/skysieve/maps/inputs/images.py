@@ -72,7 +72,7 @@ def flat_grid(
             cause = "it has a WCS as well as a pixel_size" if wcs else "pixel_size is not positive"
             raise InputError(name, cause, "Give a WCS or a positive pixel_size")
         return Flat(shape, (side, side), None, frame_code(spec.frame, name))
-    if wcs is None and isinstance(like, Flat):
+    if wcs is None and like is not None and like.has_border:
         return replace(like, shape=shape)
     if not getattr(wcs, "has_celestial", False):
         remedy = 'Add a WCS to it, or set pixel_size, as in pixel_size = "3.5 arcmin"'

@@ -10,9 +10,9 @@ from skysieve.maps.data.channels import Channel, Observation
 from skysieve.maps.inputs.opening import open_source
 from skysieve.maps.inputs.regrid import check_same_grid
 from skysieve.maps.inputs.source import Source
-from skysieve.maps.model.components import Parameter
+from skysieve.maps.model.components import SpectralParameter
 from skysieve.maps.model.mixing import SkyModel
-from skysieve.maps.pixels.geometry import Grid, Sphere
+from skysieve.maps.pixels.geometry import Grid
 
 
 def with_given_indices(
@@ -31,14 +31,14 @@ def with_given_indices(
     return replace(observation, given_indices=maps), model.fix(means)
 
 
-def _read(parameter: Parameter, grid: Grid, like: Source) -> Array:
+def _read(parameter: SpectralParameter, grid: Grid, like: Source) -> Array:
     """[pixel] on `grid`. Pixels with no value get the mean."""
     source = open_source(Channel(parameter.map), f"the map of {parameter.name}", like)
     if len(source.labels) > 1 and source.labels[0] != "VALUE":
         cause = f"it has {len(source.labels)} layers"
         raise InputError(source.name, cause, f'Name one, as in "map.fits[{source.labels[0]}]"')
     values = source.read(([0], 1.0))[0][0]
-    if isinstance(source.grid, Sphere) and isinstance(grid, Sphere):
+    if not source.grid.has_border and not grid.has_border:
         values = source.grid.nearest(values, grid)
     elif source.grid.matches(grid):
         check_same_grid(source, like)

@@ -237,7 +237,7 @@ def _patch(grid: Grid, plans: Sequence[ChannelPlan], settings: MapSettings) -> F
             raise InputError("patch_size", "the patch has no centre", "Set patch_centre too")
         return None
     coarsest = min((plan.source.grid for plan in plans), key=lambda each: each.size)
-    if isinstance(coarsest, Flat):
+    if coarsest.has_border:
         raise InputError("patch_centre", "the maps are images already", "Leave it out")
     if grid.frame is None:
         cause = "it states no frame, so the patch cannot be placed"

@@ -10,7 +10,6 @@ from skysieve.core.arrays import Array
 from skysieve.maps.inputs.source import Chunk, Source
 from skysieve.maps.pixels.cap import Cap
 from skysieve.maps.pixels.frames import frames_agree
-from skysieve.maps.pixels.geometry import Sphere
 from skysieve.maps.pixels.scattered import WIDEST_PLANE, fits_a_plane
 
 LEAST_NSIDE = 2048  # a coarser sphere costs little
@@ -20,7 +19,7 @@ def small_footprint(sources: Sequence[Source]) -> Cap | None:
     """The pixels that any of them lists, if all are parts of one fine sphere that fit a plane."""
     grids = [source.grid for source in sources if source.partial]
     grid = max(grids, key=lambda each: each.frame is not None, default=None)
-    if len(grids) < len(sources) or not isinstance(grid, Sphere) or grid.nside < LEAST_NSIDE:
+    if len(grids) < len(sources) or grid is None or grid.has_border or grid.nside < LEAST_NSIDE:
         return None
     if not all(map(grid.matches, grids)):
         return None
@@ -43,7 +42,8 @@ def within(source: Source, cap: Cap) -> Source:
     """The source on the cap, if it is on the cap's sphere."""
     grid = source.grid
     if (
-        type(grid) is not Sphere
+        grid.has_border
+        or grid.listed is not None
         or grid.nside != cap.nside
         or not frames_agree(grid.frame, cap.frame)
     ):
@@ -58,7 +58,7 @@ def within(source: Source, cap: Cap) -> Source:
 
 
 def _ring_numbers(source: Source, where: slice | Array) -> Array:
-    assert isinstance(source.grid, Sphere)
+    assert not source.grid.has_border
     numbers = np.arange(where.start, where.stop) if isinstance(where, slice) else where
     if not source.nested:
         return numbers

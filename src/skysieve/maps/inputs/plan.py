@@ -14,7 +14,6 @@ from skysieve.maps.inputs.rimo import FREQUENCY_TOLERANCE
 from skysieve.maps.inputs.source import Source
 from skysieve.maps.inputs.units import UNIT_CHOICES, Unit, parse_unit, quantity
 from skysieve.maps.model.emission import Bandpass
-from skysieve.maps.pixels.geometry import Sphere
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +70,7 @@ def make_plan(spec: Channel, source: Source, stokes: str) -> ChannelPlan:
     stated = instruments.stated_fwhm(source.header, file_name)
     native = (
         instrument is not None
-        and isinstance(source.grid, Sphere)
+        and not source.grid.has_border
         and source.grid.nside in instrument.nsides
         and not instruments.seems_smoothed(source.header, file_name)
         and (stated is None or stated < 1.2 * instrument.fwhm)

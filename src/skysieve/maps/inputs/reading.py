@@ -19,7 +19,7 @@ from skysieve.maps.inputs.regrid import check_same_grid
 from skysieve.maps.inputs.resample import patch_samples
 from skysieve.maps.inputs.response import with_response
 from skysieve.maps.inputs.source import Source, writable
-from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
+from skysieve.maps.pixels.geometry import Grid
 from skysieve.maps.pixels.modes import slices
 from skysieve.maps.pixels.sphere import carry_mask
 
@@ -181,9 +181,9 @@ def read_mask(given: Any, grid: Grid, like: Source, journal: Journal) -> Flags:
     if len(source.labels) > 1:
         journal.note(f"The mask is {source.labels[0]}, the first layer of {source.name}")
     mask: Flags = source.read(([0], 1.0))[0][0] >= KEPT_FROM
-    if isinstance(source.grid, Flat):
+    if source.grid.has_border:
         check_same_grid(source, like)
-    elif isinstance(grid, Sphere):
+    elif not grid.has_border:
         mask = carry_mask(mask, source.grid, grid)
     elif grid.wcs is not None and grid.frame is not None:
         samples = source.grid.pixels_at(patch_samples(grid, source.grid.frame))

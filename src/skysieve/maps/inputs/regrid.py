@@ -6,12 +6,12 @@ from dataclasses import replace
 from skysieve.core.errors import InputError
 from skysieve.maps.inputs.images import check_same_image
 from skysieve.maps.inputs.source import Source
-from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
+from skysieve.maps.pixels.geometry import Grid
 
 
 def common_grid(sources: Sequence[Source], frames: Sequence[str | None]) -> Grid:
     """The finest grid; in galactic coordinates if any map is, else equatorial, else ecliptic."""
-    spheres = [source for source in sources if isinstance(source.grid, Sphere)]
+    spheres = [source for source in sources if not source.grid.has_border]
     if len(spheres) < len(sources):
         first = max(sources, key=lambda source: source.grid.wcs is not None)
         for source in sources:
@@ -29,7 +29,7 @@ def common_grid(sources: Sequence[Source], frames: Sequence[str | None]) -> Grid
 
 def check_same_grid(source: Source, other: Source) -> None:
     grid, wanted = source.grid, other.grid
-    if isinstance(grid, Flat) and isinstance(wanted, Flat):
+    if grid.has_border and wanted.has_border:
         check_same_image(grid, wanted, source.name, other.name)
     elif not grid.matches(wanted):
         cause = f"it is {grid}, but {other.name} is {wanted}"

@@ -33,7 +33,7 @@ def rotate(channel: ChannelMap, frame: str | None) -> ChannelMap:
     """The channel in another frame, with the same nside, beam and noise spectrum."""
     old = channel.grid
     new = replace(old, frame=frame)
-    if old.frame in (None, frame) or isinstance(old, Flat) or isinstance(new, Flat):
+    if old.frame in (None, frame) or old.has_border or new.has_border:
         return replace(channel, grid=new)
     matrix, lmax = frame_change(old.frame, frame), old.highest_ell
     # Euler angles about the fixed axes z, y and z, in the order in which they are applied.
@@ -76,7 +76,7 @@ def patch_grid(centre: Any, size: Any, pixels: int | None, coarsest: Sphere) -> 
 def cut_patch(channel: ChannelMap, patch: Flat) -> ChannelMap:
     """The channel on the patch, each pixel the mean of 2 x 2 samples. Q and U follow its axes."""
     sphere, step = channel.grid, patch.pixel_size[0]
-    assert isinstance(sphere, Sphere)
+    assert not sphere.has_border
     lmax = min(sphere.highest_ell, int(2 * np.pi / step))
     points = patch_samples(patch, sphere.frame)
     south = patch_samples(patch, sphere.frame, shift=-0.01) - points

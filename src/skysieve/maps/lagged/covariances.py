@@ -53,7 +53,7 @@ def measure_lags(
     if not inside.any():
         raise InputError("mask", "no pixel in it has data in every channel", "Mask less of the sky")
     measured: Lags
-    if isinstance(grid, Flat):
+    if grid.has_border:
         measured = PatchLags(grid, maps, inside, _shifts(grid, lags, inside))
     else:
         centred = np.stack(maps, axis=1, dtype=np.result_type(*maps, np.float32))

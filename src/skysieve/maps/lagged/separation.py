@@ -9,7 +9,7 @@ from skysieve.core.errors import InputError
 from skysieve.maps.data.covariance import bin_edges
 from skysieve.maps.lagged.estimator import mean_noise_variance
 from skysieve.maps.pixels import legendre
-from skysieve.maps.pixels.geometry import Flat, Grid
+from skysieve.maps.pixels.geometry import Grid
 from skysieve.maps.pixels.linear import unmix
 
 MODES_A_BIN = 100
@@ -76,7 +76,7 @@ def spectra_from_covariances(grid: Grid, lags: Array, sources: Array, ell: Array
     from scipy.special import j0
 
     ell, sources = np.asarray(ell), (sources + sources.swapaxes(1, 2)) / 2
-    if isinstance(grid, Flat):
+    if grid.has_border:
         steps = np.maximum(np.gcd.reduce(lags), 1)
         cells, cell, copies = np.unique(
             np.abs(lags) // steps, axis=0, return_inverse=True, return_counts=True

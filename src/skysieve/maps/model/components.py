@@ -21,7 +21,7 @@ RESERVED_NAME = re.compile(r"(.*_)?(wiener|error)|channel|filters|indices|mask|e
 
 
 @dataclass(frozen=True)
-class Parameter:
+class SpectralParameter:
     """One spectral parameter.
 
     `status` is "fixed" (at `start`), "free", or "auto": fitted if the data allow. `prior` is the
@@ -52,7 +52,7 @@ class Component:
 
     name: str
     law: Law | None
-    parameters: tuple[Parameter, ...] = ()
+    parameters: tuple[SpectralParameter, ...] = ()
     reference: float | None = 100.0
     kind: Literal["continuum", "lines", "free"] = "continuum"
     independent: bool = False
@@ -102,30 +102,30 @@ _BUILT_IN = (
         "synchrotron",
         emission.synchrotron,
         (
-            Parameter("beta", -3.0, 0.3, (-5.0, -1.0)),
-            Parameter("curvature", 0.0, 0.1, (-1.0, 1.0), "fixed"),
+            SpectralParameter("beta", -3.0, 0.3, (-5.0, -1.0)),
+            SpectralParameter("curvature", 0.0, 0.1, (-1.0, 1.0), "fixed"),
         ),
     ),
     Component(
         "dust",
         emission.dust,
         (
-            Parameter("beta", 1.6, 0.3, (0.0, 4.0)),
-            Parameter("temperature", 19.6, 3.0, (5.0, 80.0), unit="K"),
+            SpectralParameter("beta", 1.6, 0.3, (0.0, 4.0)),
+            SpectralParameter("temperature", 19.6, 3.0, (5.0, 80.0), unit="K"),
         ),
     ),
     Component(
         "free_free",
         emission.free_free,
-        (Parameter("temperature", 7000.0, 1500.0, (1e3, 3e4), "fixed", unit="K"),),
+        (SpectralParameter("temperature", 7000.0, 1500.0, (1e3, 3e4), "fixed", unit="K"),),
         polarised=False,
     ),
     Component(
         "spinning_dust",
         emission.spinning_dust,
         (
-            Parameter("peak", 22.0, 4.0, (5.0, 70.0), unit="GHz"),
-            Parameter("width", 0.55, 0.15, (0.15, 1.5), "fixed"),
+            SpectralParameter("peak", 22.0, 4.0, (5.0, 70.0), unit="GHz"),
+            SpectralParameter("width", 0.55, 0.15, (0.15, 1.5), "fixed"),
         ),
         reference=22.8,  # it has all but vanished at 100 GHz
         polarised=False,
@@ -135,8 +135,8 @@ _BUILT_IN = (
         "co",
         emission.co,
         (
-            Parameter("ratio_21", 0.6, 0.2, (0.0, 3.0)),
-            Parameter("ratio_32", 0.3, 0.15, (0.0, 3.0)),
+            SpectralParameter("ratio_21", 0.6, 0.2, (0.0, 3.0)),
+            SpectralParameter("ratio_32", 0.3, 0.15, (0.0, 3.0)),
         ),
         kind="lines",
         polarised=False,
@@ -219,7 +219,7 @@ def with_free_column(entry: Component, bands: Sequence[Bandpass]) -> Component:
     wanted = entry.reference or 100.0
     anchor = min(bands, key=lambda band: abs(math.log(band.frequency / wanted)))
     entries = tuple(
-        Parameter(f"a{index}", 1.0, 100.0, status="fixed" if band is anchor else "free")
+        SpectralParameter(f"a{index}", 1.0, 100.0, status="fixed" if band is anchor else "free")
         for index, band in enumerate(bands)
     )
     return replace(entry, parameters=entries, reference=anchor.frequency)
@@ -236,5 +236,5 @@ def _from_function(law: Law) -> Component:
             remedy = f"Give it a starting value, as in def {name}(ghz, {argument.name}=1.0)"
             raise InputError(name, f"its argument '{argument.name}' has no default", remedy)
         start = float(argument.default)
-        parameters.append(Parameter(argument.name, start, abs(start) or 1.0, status="free"))
+        parameters.append(SpectralParameter(argument.name, start, abs(start) or 1.0, status="free"))
     return Component(name, law, tuple(parameters))

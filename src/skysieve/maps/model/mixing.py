@@ -14,7 +14,7 @@ from skysieve.core.errors import InputError, suggest
 from skysieve.maps.model.components import (
     Component,
     ComponentLike,
-    Parameter,
+    SpectralParameter,
     component,
     with_free_column,
 )
@@ -53,7 +53,7 @@ class SkyModel:
         return np.array([band.frequency for band in self.bands])
 
     @cached_property
-    def parameters(self) -> tuple[Parameter, ...]:
+    def parameters(self) -> tuple[SpectralParameter, ...]:
         """Every parameter, fixed ones too, named as "dust.beta"."""
         return tuple(
             replace(parameter, name=f"{entry.name}.{parameter.name}")
@@ -62,7 +62,7 @@ class SkyModel:
         )
 
     @cached_property
-    def free(self) -> tuple[Parameter, ...]:
+    def free(self) -> tuple[SpectralParameter, ...]:
         """The parameters in theta: those whose status is "free" or "auto"."""
         return tuple(parameter for parameter in self.parameters if parameter.status != "fixed")
 

@@ -10,7 +10,7 @@ from skysieve.core.arrays import Array
 from skysieve.maps.data.covariance import Binned
 from skysieve.maps.fitting.fit import Fit
 from skysieve.maps.fitting.goodness import Goodness, goodness_of_fit
-from skysieve.maps.fitting.likelihood import Profile
+from skysieve.maps.fitting.likelihood import ProfileLikelihood
 from skysieve.maps.fitting.minimise import minimise
 from skysieve.maps.moments.cross import CrossSpectra
 from skysieve.maps.moments.likelihood import Expected, Point, SkyTerms
@@ -84,7 +84,7 @@ class CrossFit:
         noise, ell = np.where(cross.live, expected.noise, np.inf), np.tile(cross.ell, (3, 1)).T
         binned = Binned(cross.covariance, noise, cross.count, cross.field, ell, noise[None])
         return goodness_of_fit(
-            Profile(binned, np.c_[self.terms.cmb_column(self.point), expected.columns])
+            ProfileLikelihood(binned, np.c_[self.terms.cmb_column(self.point), expected.columns])
         )
 
     def having(
@@ -110,14 +110,15 @@ class CrossFit:
         def evaluate(values: Array) -> tuple[float, Callable[[], tuple[Array, Array]]]:
             slope = self.precision @ (values - centre)
 
+            try:
+                expected = Expected(self.terms, at(values), self.cross)
+            except np.linalg.LinAlgError:  # no step goes here, and a fit that starts here stays
+                return np.inf, lambda: (0 * slope, self.precision)
+
             def slopes() -> tuple[Array, Array]:
                 gradient, information = expected.scores()
                 return gradient + slope, information + self.precision
 
-            try:
-                expected = Expected(self.terms, at(values), self.cross)
-            except np.linalg.LinAlgError:
-                return np.inf, slopes
             return expected.cost + float((values - centre) @ slope) / 2, slopes
 
         bounds = np.tile([-np.inf, np.inf], (len(start), 1))

@@ -12,7 +12,7 @@ from skysieve.maps.analysis.estimation import Refinement
 from skysieve.maps.analysis.groups import Analysis, suffix
 from skysieve.maps.filtering.reconstruct import Maps
 from skysieve.maps.filtering.zero_level import level_error
-from skysieve.maps.fitting.likelihood import Profile
+from skysieve.maps.fitting.likelihood import ProfileLikelihood
 from skysieve.maps.fitting.physical import collapsed
 from skysieve.maps.inputs.agreement import disagreement
 from skysieve.maps.outputs.result import Estimate
@@ -86,7 +86,7 @@ def judge(group: Analysis, ending: str, journal: Journal) -> None:
             journal.distrust(f"{spare} to measure the noise. State it, or give splits.")
     if group.misfits or not (stated and goodness.fits and goodness.freedom.any()):
         cmb, layout = group.filters.cmb, group.filters.layout
-        sources = Profile(group.binned, fit.mixing).source_covariance()
+        sources = ProfileLikelihood(group.binned, fit.mixing).source_covariance()
         power = None if cmb is None else sources[:, cmb, cmb]
         if fault := disagreement(group.observation, layout, group.binned, fit.mixing, power):
             journal.distrust(f"The channels disagree in {stokes}: {fault}")

@@ -41,7 +41,7 @@ def write_map(
         extra[key] = (header_text(value) if isinstance(value, str) else value, *comment)
     if any(np.size(values) > grid.size for values in layers.values()):
         extra.setdefault("POLCCONV", ("COSMO", "sign convention of U"))
-    if isinstance(grid, Sphere):
+    if not grid.has_border:
         header, chunks = _table(grid, layers, units)
         header.update(extra)
         write_fits(path, [fits.PrimaryHDU()])
@@ -73,7 +73,7 @@ def read_written_map(path: Path) -> tuple[Grid, dict[str, Array], dict[str, str]
             return grid, layers, units, header
         kinds = [hdus[-1].columns.dtype[index] for index in range(len(hdus[-1].columns))]
     source = open_source(Channel(path), str(path))
-    if source.partial and isinstance(sphere := source.grid, Sphere):
+    if source.partial and not (sphere := source.grid).has_border:
         source = within(source, Cap(sphere.nside, sphere.frame, listed_pixels(source)))
     first = 1 + source.partial
     groups: dict[str, list[int]] = {}
@@ -96,7 +96,7 @@ def _table(
 ) -> tuple[Any, Iterator[Array]]:
     """Its header, and its rows in chunks."""
     columns: dict[str, tuple[str, Array]] = {}
-    index = [("PIXEL", ">i4")] * isinstance(grid, Cap)
+    index = [("PIXEL", ">i4")] * (grid.listed is not None)
     for name, values in layers.items():
         prefixes = {1: [""], 2: ["Q_", "U_"], 3: ["I_", "Q_", "U_"]}[values.size // grid.size]
         for prefix, plane in zip(prefixes, np.atleast_2d(values), strict=True):
@@ -126,8 +126,8 @@ def _table(
         buffer = np.empty(CHUNK_PIXELS, row)
         for part in slices(grid.size):
             rows = buffer[: part.stop - part.start]
-            if isinstance(grid, Cap):
-                rows["PIXEL"] = grid.pixels[part]
+            if grid.listed is not None:
+                rows["PIXEL"] = grid.listed[part]
             for label, (_, plane) in columns.items():
                 values = plane[part]
                 gaps = values.dtype.kind == "f" and np.isnan(values.max())

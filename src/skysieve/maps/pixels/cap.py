@@ -37,6 +37,10 @@ class Cap(Sphere):
     def size(self) -> int:
         return len(self.pixels)
 
+    @property
+    def listed(self) -> Array:
+        return self.pixels
+
     def places(self, numbers: Array) -> Array:
         """The place in a map of each RING pixel, or -1 if it has none."""
         found = np.minimum(np.searchsorted(self.pixels, numbers), self.size - 1)

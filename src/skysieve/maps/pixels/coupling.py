@@ -5,48 +5,58 @@ transform to separations, a product and a transform back: O(lmax^2) on the spher
 matrix of 3j symbols takes O(lmax^3).
 """
 
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.core.threads import thread_map
 from skysieve.maps.pixels import legendre
-from skysieve.maps.pixels.geometry import Flat, Grid
+
+if TYPE_CHECKING:
+    from skysieve.maps.pixels.flat import Flat
 
 type Spins = tuple[int, int]
 
 
-class Coupling:
-    """The expected spectrum, up to `lmax`, of a field that was multiplied by `weights` [pixel].
+class Coupling(ABC):
+    """The expected spectrum, up to `lmax`, of a field that was multiplied by weights[pixel].
 
-    `coefficients` are those of the weights, if they are at hand.
+    A grid's `coupling` makes it.
     """
 
-    def __init__(
-        self, grid: Grid, weights: Array, lmax: int, coefficients: Array | None = None
-    ) -> None:
-        self.grid, self.lmax = grid, lmax
-        if isinstance(grid, Flat):
-            power = np.abs(grid.analyse(weights)).astype(float) ** 2
-            self._correlation = grid.synthesise(power + 0j) / np.sqrt(grid.size * grid.pixel_area)
-        else:
-            coefficients = grid.analyse(weights) if coefficients is None else coefficients
-            spectrum = grid.modes(int(np.sqrt(2 * coefficients.size)) - 1).power(coefficients)
-            self._angles, areas = legendre.quadrature(2 * lmax + len(spectrum))
-            self._correlation = legendre.to_angles(spectrum, self._angles)[0] * areas
+    lmax: int
 
     def __call__(self, spectra: Array, spins: Spins = (0, 0)) -> Array:
         """[part, spectrum, ell] from spectra[spectrum, ell] of two fields with these spins.
 
         For spins (2, 2) the parts are the power that stays in E (or B) and that which crosses over.
         """
-        couple = self._on_patch if isinstance(self.grid, Flat) else self._on_sphere
-        return np.stack(thread_map(lambda spectrum: couple(spectrum, spins), spectra), axis=1)
+        return np.stack(thread_map(lambda spectrum: self._couple(spectrum, spins), spectra), axis=1)
 
-    def _on_sphere(self, spectrum: Array, spins: Spins) -> Array:
+    @abstractmethod
+    def _couple(self, spectrum: Array, spins: Spins) -> Array: ...
+
+
+class SphereCoupling(Coupling):
+    def __init__(self, weights_spectrum: Array, lmax: int) -> None:
+        self.lmax = lmax
+        self._angles, areas = legendre.quadrature(2 * lmax + len(weights_spectrum))
+        self._correlation = legendre.to_angles(weights_spectrum, self._angles)[0] * areas
+
+    def _couple(self, spectrum: Array, spins: Spins) -> Array:
         masked = legendre.to_angles(spectrum, self._angles, spins) * self._correlation
         return legendre.to_multipoles(masked, self._angles, self.lmax, spins)
 
-    def _on_patch(self, spectrum: Array, spins: Spins) -> Array:
+
+class FlatCoupling(Coupling):
+    def __init__(self, grid: Flat, weights: Array, lmax: int) -> None:
+        self.grid, self.lmax = grid, lmax
+        power = np.abs(grid.analyse(weights)).astype(float) ** 2
+        self._correlation = grid.synthesise(power + 0j) / np.sqrt(grid.size * grid.pixel_area)
+
+    def _couple(self, spectrum: Array, spins: Spins) -> Array:
         grid, modes = self.grid, self.grid.modes(self.lmax)
         power = spectrum[modes.ell] + 0j
 

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import ducc0
 import numpy as np
 
 from skysieve.core.arrays import Array
+from skysieve.maps.pixels.coupling import FlatCoupling
 from skysieve.maps.pixels.frames import frame_words
 from skysieve.maps.pixels.modes import Modes, transform_threads
 
@@ -29,7 +30,8 @@ class Flat:
     on_axes: bool = field(default=False, compare=False)
 
     complete: ClassVar[bool] = True
-    has_border: ClassVar[bool] = True
+    has_border: ClassVar[Literal[True]] = True
+    low_order_counts: ClassVar[tuple[int, int]] = (1, 3)
 
     def __str__(self) -> str:
         (ny, nx), (dy, dx) = self.shape, np.degrees(self.pixel_size) * 60
@@ -144,6 +146,13 @@ class Flat:
         """An image has no coarser grid with the same modes."""
         return self
 
+    def coarser(self, nside: float) -> Flat:
+        return self
+
+    def average(self, values: Array, coarse: object) -> Array:
+        """An image is its own `coarser` grid."""
+        return values
+
     def thumbnail(self, side: int) -> tuple[Flat, Array]:
         """A grid of at most `side` pixels across, and the pixels that stand for it."""
         step = -(-max(self.shape) // side)
@@ -156,6 +165,48 @@ class Flat:
     def nearest(self, values: Array, new: object) -> Array:
         """Images share their pixels, so values[..., pixel] hold on any other."""
         return values
+
+    def coupling(
+        self, weights: Array, lmax: int, coefficients: Array | None = None
+    ) -> FlatCoupling:
+        return FlatCoupling(self, weights, lmax)
+
+    def low_order_map(self, amplitudes: Array) -> Array:
+        """[..., pixel] float32, from amplitudes[..., order] of an offset and two gradients."""
+        return np.asarray(
+            amplitudes.astype(np.float32) @ _ramps(self.shape)[: amplitudes.shape[-1]]
+        )
+
+    def low_order_sums(self, maps: Array, count: int) -> Array:
+        """[..., order]: the transpose of `low_order_map`."""
+        return np.asarray(np.einsum("...p,op->...o", maps, _ramps(self.shape)[:count], dtype=float))
+
+    def low_order_inverse(self, weights: Array | None, count: int) -> Array:
+        """[order, order]: the inverse of the orders' products under weights[pixel]."""
+        ramps = _ramps(self.shape)[:count]
+        products = self.low_order_sums(ramps if weights is None else ramps * weights, count)
+        return np.linalg.pinv(products, rcond=0)
+
+    def raised(self, coefficients: Array) -> Array:
+        """[2, pixel], complex: a scalar's first and second spin-raising derivatives."""
+        plane = np.fft.fft2(self.synthesise(coefficients).reshape(self.shape))
+        symbol = 1j * self._wave_vectors
+        return np.fft.ifft2([plane * symbol, plane * symbol**2]).reshape(2, -1)
+
+    def lowered_b(self, first: Array, second: Array, lmax: int) -> Array:
+        """[mode]: the B that a field of spin 1 and one of spin 0 add in Smith's pure estimator."""
+        vectors = self._wave_vectors
+        first, second = np.fft.fft2(np.reshape([first, second], (2, *self.shape)))
+        squared = np.abs(vectors) ** 2
+        squared[0, 0] = np.inf
+        terms = np.fft.ifft2((2j * vectors.conj() * first - second) / squared)
+        return self.analyse(terms.imag.ravel(), lmax)
+
+    @property
+    def _wave_vectors(self) -> Array:
+        """[y, x], complex: their phase is the angle that `_rotate` turns Q and U by."""
+        ky, kx = map(np.fft.fftfreq, self.shape, self.pixel_size, strict=True)
+        return np.asarray(2 * np.pi * (ky[:, None] + (1j if self.east_left else -1j) * kx))
 
     @property
     def _threads(self) -> int:
@@ -171,6 +222,12 @@ class Flat:
         cos, sin = np.array([np.cos(2 * psi), sense * np.sin(2 * psi)], pair.real.dtype)
         first, second = pair[..., 0, :], pair[..., 1, :]
         return np.stack([cos * first + sin * second, cos * second - sin * first], axis=-2)
+
+
+@lru_cache(maxsize=2)
+def _ramps(shape: tuple[int, int]) -> Array:
+    y, x = np.indices(shape, np.float32).reshape(2, -1)
+    return np.stack([np.ones_like(y), y - y.mean(), x - x.mean()])
 
 
 def _wave_numbers(shape: tuple[int, int], pixel_size: tuple[float, float]) -> tuple[Array, Array]:

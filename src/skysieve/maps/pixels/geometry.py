@@ -9,6 +9,7 @@ Where the grids behave differently, callers ask one of these:
 
 complete     whether the coefficients can hold all that the pixels do. A sphere's stop short.
 has_border   whether the map ends somewhere. Q and U then have a mean, and a dipole is a gradient.
+low_order_counts  how many orders an offset and dipole have: without a gradient, and with one.
 """
 
 from skysieve.maps.pixels.flat import Flat

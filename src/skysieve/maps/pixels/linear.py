@@ -7,7 +7,7 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.core.threads import over_items, thread_count
-from skysieve.maps.pixels.geometry import Modes
+from skysieve.maps.pixels.modes import Modes
 
 BLOCK = 2**16  # pixels: few enough for the cache, yet so many that threads seldom wait for the GIL
 MODES_FOR_PRODUCT = 40  # a multipole with more modes is worth a matrix product of its own

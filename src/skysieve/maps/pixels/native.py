@@ -10,7 +10,6 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.maps.pixels import projection
-from skysieve.maps.pixels.cap import Cap
 from skysieve.maps.pixels.geometry import Flat, Grid
 from skysieve.maps.pixels.scattered import Scattered, stand_in
 
@@ -60,10 +59,12 @@ class Native:
 def find_native(grid: Grid, polarised: bool) -> Native | None:
     """None if the fit can take the maps as they are."""
     on_sky: Array | slice = slice(None)
-    if isinstance(grid, Cap):
+    if not grid.has_border:
+        if grid.listed is None:
+            return None
         vectors, area = grid.positions(np.arange(grid.size)), np.full(grid.size, grid.pixel_area)
         nyquist = CAP_NYQUIST * grid.nside
-    elif not isinstance(grid, Flat) or grid.wcs is None or grid.on_axes:
+    elif grid.wcs is None or grid.on_axes:
         return None
     elif projection.distortion(grid) > MOST_DISTORTION:
         on_sky, vectors, area, nyquist = _image_samples(grid)
@@ -72,8 +73,8 @@ def find_native(grid: Grid, polarised: bool) -> Native | None:
         return Native(grid, turn=turn) if np.abs(turn - 1).max() > 2 * NO_TURN else None
     else:
         return None
-    samples = Scattered(vectors, area, stand_in(vectors, nyquist, grid.frame))
-    if not polarised or not isinstance(samples.grid, Flat):
+    samples = stand_in(vectors, area, nyquist, grid.frame)
+    if not polarised or not samples.grid.has_border:
         return Native(grid, samples, on_sky)
     turn = np.ones(grid.size, np.complex64)
     turn[on_sky] = projection.turn_to_axes(samples.grid, samples.places)

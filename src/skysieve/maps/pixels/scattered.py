@@ -4,6 +4,7 @@ The way there is a least-squares fit of a band-limited sky, which leaves the bea
 noise white. Interpolating between pixels would change both, by an amount that varies over the map.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,7 +24,7 @@ ACCURACY = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
-class Scattered:
+class Scattered(ABC):
     """Samples of the sky at vectors[sample, 3], each of area[sample] steradians, and a `grid`.
 
     Values are [stokes, sample] or [stokes, pixel], NaN where there are none. With `spin`, they are
@@ -34,19 +35,15 @@ class Scattered:
     area: Array
     grid: Grid
 
-    @cached_property
+    @property
+    @abstractmethod
     def places(self) -> Array:
-        """[sample, 2]: (x, y) in pixels on a plane, or colatitude and longitude."""
-        if isinstance(self.grid, Flat):
-            return image_pixels(self.grid.wcs, self.vectors)
-        return angles(self.vectors)
+        """[sample, 2]: where it lies, in the grid's coordinates."""
 
-    @cached_property
+    @property
+    @abstractmethod
     def owners(self) -> Array:
         """[sample]: the pixel in which it lies."""
-        if isinstance(self.grid, Flat):
-            return self.grid.pixels_at(self.places[:, ::-1] * self.grid.pixel_size)
-        return self.grid.pixels_at(self.vectors)
 
     def average(self, values: Array) -> Array:
         """The mean of the samples in each pixel. One that they straddle takes its neighbours'."""
@@ -66,9 +63,7 @@ class Scattered:
         for _ in range(REFINEMENTS):
             miss = np.nan_to_num(values - self._sample(state, spin))
             state += self._spread(miss * self.area, spin)
-        if isinstance(self.grid, Sphere):
-            state = self.grid.synthesise(state[:, self.grid.modes(self._lmax).order], spin=spin)
-        return np.where(np.isnan(guess), np.nan, state).astype(np.float32)
+        return np.where(np.isnan(guess), np.nan, self._pixels(state, spin)).astype(np.float32)
 
     def from_grid(self, values: Array, spin: int) -> Array:
         """It is NaN in the pixels that are."""
@@ -81,41 +76,88 @@ class Scattered:
         """[pixel]: true where every sample is kept."""
         return np.asarray(self.average(1.0 * ~kept[None])[0] == 0)
 
-    @property
-    def _lmax(self) -> int:
-        return self.grid.highest_ell
+    @abstractmethod
+    def _state(self, values: Array, spin: int) -> Array:
+        """The sky as it is refined."""
+
+    @abstractmethod
+    def _pixels(self, state: Array, spin: int) -> Array: ...
+
+    @abstractmethod
+    def _sample(self, state: Array, spin: int) -> Array: ...
+
+    @abstractmethod
+    def _spread(self, values: Array, spin: int) -> Array:
+        """The transpose of `_sample`, scaled to be its inverse for values times their areas."""
+
+
+class OnPlane(Scattered):
+    """Its state is the plane's pixels."""
+
+    grid: Flat
+
+    @cached_property
+    def places(self) -> Array:
+        """[sample, 2]: (x, y) in pixels."""
+        return image_pixels(self.grid.wcs, self.vectors)
+
+    @cached_property
+    def owners(self) -> Array:
+        return self.grid.pixels_at(self.places[:, ::-1] * self.grid.pixel_size)
 
     def _state(self, values: Array, spin: int) -> Array:
-        """The sky as it is refined: a plane's pixels, or a sphere's harmonics."""
-        whole = filled(self.grid, values, FILL_DEPTH)
-        if isinstance(self.grid, Flat):
-            return whole
-        return harmonics(self.grid, whole, self._lmax, spin)
+        return filled(self.grid, values, FILL_DEPTH)
+
+    def _pixels(self, state: Array, spin: int) -> Array:
+        return state
 
     def _sample(self, state: Array, spin: int) -> Array:
-        if isinstance(self.grid, Sphere):
-            return np.asarray(ducc0.sht.synthesis_general(alm=state, **self._on_sphere(spin)))
         waves = np.fft.fft2(state.reshape(-1, *self.grid.shape), norm="forward")
-        job = self._on_plane() | {"forward": False}
+        job = self._job() | {"forward": False}
         return np.array([ducc0.nufft.u2nu(grid=each, **job).real for each in waves])
 
     def _spread(self, values: Array, spin: int) -> Array:
-        """The transpose of `_sample`, scaled to be its inverse for values times their areas."""
-        if isinstance(self.grid, Sphere):
-            job = self._on_sphere(spin)
-            return np.asarray(ducc0.sht.adjoint_synthesis_general(map=values, **job))
         waves = np.empty((len(values), *self.grid.shape), complex)
         for row, out in zip(values, waves, strict=True):
-            ducc0.nufft.nu2u(points=row + 0j, out=out, forward=True, **self._on_plane())
+            ducc0.nufft.nu2u(points=row + 0j, out=out, forward=True, **self._job())
         return np.asarray(np.fft.ifft2(waves).real.reshape(len(values), -1) / self.grid.pixel_area)
 
-    def _on_sphere(self, spin: int) -> dict[str, object]:
-        job = {"epsilon": ACCURACY, "nthreads": transform_threads()}
-        return job | {"spin": spin, "lmax": self._lmax, "loc": self.places}
-
-    def _on_plane(self) -> dict[str, object]:
+    def _job(self) -> dict[str, object]:
         job = {"epsilon": ACCURACY, "nthreads": transform_threads(), "fft_order": True}
         return job | {"coord": 2 * np.pi * self.places[:, ::-1] / self.grid.shape}
+
+
+class OnSphere(Scattered):
+    """Its state is the sphere's harmonics, in healpy's order."""
+
+    grid: Sphere
+
+    @cached_property
+    def places(self) -> Array:
+        """[sample, 2]: colatitude and longitude."""
+        return angles(self.vectors)
+
+    @cached_property
+    def owners(self) -> Array:
+        return self.grid.pixels_at(self.vectors)
+
+    def _state(self, values: Array, spin: int) -> Array:
+        whole = filled(self.grid, values, FILL_DEPTH)
+        return harmonics(self.grid, whole, self.grid.highest_ell, spin)
+
+    def _pixels(self, state: Array, spin: int) -> Array:
+        order = self.grid.modes(self.grid.highest_ell).order
+        return self.grid.synthesise(state[:, order], spin=spin)
+
+    def _sample(self, state: Array, spin: int) -> Array:
+        return np.asarray(ducc0.sht.synthesis_general(alm=state, **self._job(spin)))
+
+    def _spread(self, values: Array, spin: int) -> Array:
+        return np.asarray(ducc0.sht.adjoint_synthesis_general(map=values, **self._job(spin)))
+
+    def _job(self, spin: int) -> dict[str, object]:
+        job = {"epsilon": ACCURACY, "nthreads": transform_threads()}
+        return job | {"spin": spin, "lmax": self.grid.highest_ell, "loc": self.places}
 
 
 def fits_a_plane(vectors: Array) -> bool:
@@ -123,11 +165,12 @@ def fits_a_plane(vectors: Array) -> bool:
     return bool(np.min(vectors @ centre) > np.cos(WIDEST_PLANE) * np.linalg.norm(centre))
 
 
-def stand_in(vectors: Array, nyquist: float, frame: str | None) -> Grid:
-    """The finest grid whose every mode the samples measure, if they do up to this multipole."""
+def stand_in(vectors: Array, area: Array, nyquist: float, frame: str | None) -> Scattered:
+    """The samples, with the finest grid whose every mode they measure. They do up to `nyquist`."""
     if fits_a_plane(vectors):
-        return equal_area_plane(vectors, np.sqrt(2) * np.pi / nyquist, FILL_DEPTH, frame)
-    return Sphere(max(int(nyquist / 3 + 0.01), 2), frame)
+        plane = equal_area_plane(vectors, np.sqrt(2) * np.pi / nyquist, FILL_DEPTH, frame)
+        return OnPlane(vectors, area, plane)
+    return OnSphere(vectors, area, Sphere(max(int(nyquist / 3 + 0.01), 2), frame))
 
 
 def filled(grid: Grid, values: Array, depth: int) -> Array:

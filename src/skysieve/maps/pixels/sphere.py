@@ -3,18 +3,23 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import ducc0
 import numpy as np
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.maps.pixels import healpix
+from skysieve.maps.pixels.coupling import SphereCoupling
 from skysieve.maps.pixels.frames import frame_change, frame_words, frames_agree
+from skysieve.maps.pixels.linear import over_blocks
 from skysieve.maps.pixels.modes import Modes, slices, transform_threads
 
 if TYPE_CHECKING:
     from skysieve.maps.pixels.geometry import Grid
+
+SMALLEST_NSIDE = 64  # of a `coarser` sphere
+PRODUCTS_NSIDE = 32
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,8 @@ class Sphere:
     frame: str | None = "G"
 
     complete: ClassVar[bool] = False
-    has_border: ClassVar[bool] = False
+    has_border: ClassVar[Literal[False]] = False
+    low_order_counts: ClassVar[tuple[int, int]] = (4, 4)
     wcs: ClassVar[None] = None
 
     def __str__(self) -> str:
@@ -72,6 +78,11 @@ class Sphere:
         return np.inf
 
     @property
+    def listed(self) -> Array | None:
+        """The RING numbers of the pixels that its maps hold, or None for all."""
+        return None
+
+    @property
     def base(self) -> Any:
         return ducc0.healpix.Healpix_Base(self.nside, "RING")
 
@@ -99,9 +110,7 @@ class Sphere:
 
     def synthesise(self, coefficients: Array, lmax: int | None = None, spin: int = 0) -> Array:
         """Maps of coefficients, whose number tells the band limit."""
-        if lmax is None:
-            lmax = round((np.sqrt(8 * coefficients.shape[-1] + 1) - 3) / 2)
-        modes = self.modes(lmax)
+        modes = self.modes(_band_limit(coefficients) if lmax is None else lmax)
         found = np.empty((*coefficients.shape[:-1], self.size), coefficients.real.dtype)
         along, across = self._halves(modes, spin, coefficients.dtype)
         for source, target in _transforms(coefficients, found, spin):
@@ -154,6 +163,25 @@ class Sphere:
     def at_most(self, nside: int) -> Sphere:
         return replace(self, nside=min(self.nside, nside))
 
+    def coarser(self, nside: float) -> Sphere:
+        """The coarsest sphere of at least this nside whose pixels are unions of these."""
+        wanted = 2 ** int(np.ceil(np.log2(max(nside, SMALLEST_NSIDE))))
+        return self.at_most(wanted) if self.nside.bit_count() == 1 else self
+
+    def average(self, values: Array, coarse: Grid) -> Array:
+        """[..., pixel] float32: the mean of values[..., pixel] in each `coarser` pixel."""
+        if coarse.has_border or coarse == self:
+            return values
+        order, group = _nested_order(self.nside), self.size // coarse.size
+        nested = np.empty((*values.shape[:-1], coarse.size), np.float32)
+
+        def work(block: slice) -> None:
+            members = np.take(values, order[block.start * group : block.stop * group], axis=-1)
+            nested[..., block] = members.reshape(*values.shape[:-1], -1, group).mean(-1)
+
+        over_blocks(work, coarse.size)
+        return np.asarray(nested[..., coarse.base.ring2nest(np.arange(coarse.size))], order="C")
+
     def thumbnail(self, side: int) -> tuple[Sphere, Array]:
         """A grid of about `side` pixels round the equator, and the pixels that stand for it."""
         small = Sphere(min(self.nside, side // 4), self.frame)
@@ -169,6 +197,53 @@ class Sphere:
             centres = new.positions(np.arange(part.start, part.stop))
             found[..., part] = values[..., self.pixels_at(centres @ change.T)]
         return found
+
+    def coupling(
+        self, weights: Array, lmax: int, coefficients: Array | None = None
+    ) -> SphereCoupling:
+        """`coefficients` are those of the weights, if they are at hand."""
+        coefficients = self.analyse(weights) if coefficients is None else coefficients
+        return SphereCoupling(self.modes(_band_limit(coefficients)).power(coefficients), lmax)
+
+    def low_order_map(self, amplitudes: Array) -> Array:
+        """[..., pixel] float32, from amplitudes[..., order] of the monopole and three dipoles."""
+        coefficients = amplitudes[..., :3].astype(np.complex64)
+        coefficients[..., 2] = (amplitudes[..., 2] + 1j * amplitudes[..., 3]) / np.sqrt(2)
+        return self.synthesise(coefficients)
+
+    def low_order_sums(self, maps: Array, count: int) -> Array:
+        """[..., order]: the inverse of `low_order_map`."""
+        found = self.analyse(maps, 1).astype(complex)
+        found[..., 2] *= np.sqrt(2)
+        return np.concatenate([found.real, found.imag[..., 2:]], axis=-1)
+
+    def low_order_inverse(self, weights: Array | None, count: int) -> Array:
+        """[order, order]: the inverse of the orders' products under weights[pixel]."""
+        if weights is None:
+            return np.eye(count)
+        # Products of two orders see only the weights' multipoles up to 2, which a tiny map holds.
+        tiny = Sphere(PRODUCTS_NSIDE)
+        smooth = tiny.synthesise(self.analyse(weights.astype(np.float32), 2)).astype(float)
+        products = tiny.low_order_sums(tiny.low_order_map(np.eye(count)) * smooth, count)
+        # A small field cannot tell a dipole along its centre from an offset.
+        return np.linalg.pinv(products, rcond=1e-6)
+
+    def raised(self, coefficients: Array) -> Array:
+        """[2, pixel], complex: a scalar's first and second spin-raising derivatives."""
+        found, lmax = [], _band_limit(coefficients)
+        for spin in (1, 2):
+            gradient = self.modes(lmax).scale(coefficients, self.derivative_gain(lmax, spin))
+            real, imaginary = self.synthesise(np.array([gradient, 0 * gradient]), lmax, spin)
+            found.append((real + 1j * imaginary).astype(np.complex64))
+        return np.array(found)
+
+    def lowered_b(self, first: Array, second: Array, lmax: int) -> Array:
+        """[mode]: the B that a field of spin 1 and one of spin 0 add in Smith's pure estimator."""
+        modes, once, twice = self.modes(lmax), *(self.derivative_gain(lmax, n) for n in (1, 2))
+        inverse = np.divide(1, twice, out=np.zeros(lmax + 1), where=twice > 0)
+        curl = self.analyse(np.array([first.real, first.imag]), lmax, 1)[1]
+        scalar = self.analyse(np.ascontiguousarray(second.imag), lmax)
+        return np.asarray(modes.scale(scalar, inverse) - modes.scale(curl, 2 * once * inverse))
 
     def _halves(self, modes: Modes, spin: int, dtype: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """ducc0's arguments for the transforms along the rings, and across them.
@@ -191,6 +266,22 @@ def carry_mask(mask: Flags, old: Sphere, new: Sphere) -> Flags:
         if len(masked := part.start + np.flatnonzero(~mask[part])):
             found[new.pixels_at(old.positions(masked) @ change.T)] = False
     return found
+
+
+def _band_limit(coefficients: Array) -> int:
+    return int(np.rint((np.sqrt(8 * coefficients.shape[-1] + 1) - 3) / 2))
+
+
+@lru_cache(maxsize=1)
+def _nested_order(nside: int) -> Array:
+    """[pixel]: the place in RING order of each NESTED pixel."""
+    base, order = ducc0.healpix.Healpix_Base(nside, "RING"), np.empty(12 * nside**2, np.int32)
+
+    def work(block: slice) -> None:
+        order[block] = base.nest2ring(np.arange(block.start, block.stop))
+
+    over_blocks(work, len(order))
+    return order
 
 
 def _transforms(sources: Array, targets: Array, spin: int) -> Iterator[tuple[Array, Array]]:

@@ -159,7 +159,7 @@ class Window:
         )
 
     def _covariance_for(self, squares: Array) -> Array:
-        coupling = Coupling(self.grid, squares, self.lmax)
+        coupling = self.grid.coupling(squares, self.lmax)
         rows = self._coupled_rows(coupling, np.ones(self.lmax + 1), (0, 0))[0]
         return np.asarray(rows @ self.members.T / (self.members @ self.mode_counts))
 
@@ -191,11 +191,11 @@ class Window:
     @cached_property
     def _coupling(self) -> Coupling:
         assert self.weights is not None
-        return Coupling(self.grid, self.weights, self.lmax, self._coefficients)
+        return self.grid.coupling(self.weights, self.lmax, self._coefficients)
 
     @cached_property
     def _derivatives(self) -> Array:
-        return pure.mask_derivatives(self.grid, self._coefficients)
+        return self.grid.raised(self._coefficients)
 
 
 def make_window(

@@ -146,12 +146,12 @@ class FlatCells(Cells):
 
 
 def cells_of(grid: Grid, shape: tuple[int, ...]) -> Cells:
-    return (SphereCells if isinstance(grid, Sphere) else FlatCells)(grid, shape)
+    return (FlatCells if grid.has_border else SphereCells)(grid, shape)
 
 
 def choose_cells(grid: Grid, patch: float, beam: float) -> Cells:
     """Cells of half a `patch` or less, but not much finer than the `beam`. Both are in radians."""
-    if isinstance(grid, Sphere):
+    if not grid.has_border:
         wanted = np.clip(2 * patch_side(1) / patch, FEWEST_NSIDE, MOST_NSIDE)
         wanted = max(min(wanted, 1.5 * patch_side(1) / max(beam, 1e-9)), FEWEST_CELLS)
         return cells_of(grid, (12 * min(2 ** int(np.log2(wanted) + 1e-6), grid.nside) ** 2,))

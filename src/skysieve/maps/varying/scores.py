@@ -1,6 +1,6 @@
 """The channels averaged over cells, and what each cell says of the spectral parameters.
 
-This is `likelihood.Profile` with cells in place of bins: the sources are eliminated, and what is
+This is `ProfileLikelihood` with cells in place of bins: the sources are eliminated, and what is
 left is compared with the way in which each parameter turns its column out of the span of A. The
 cell is the last axis of every array.
 """
