@@ -7,10 +7,11 @@ from map_files import noise, read_one
 from optional import healpy as hp
 
 from skysieve.core.errors import InputError
-from skysieve.maps.data.channels import Beam
+from skysieve.maps.data.channels import Beam, Channel
 from skysieve.maps.inputs.bandpass import built_in_band, read_band
 from skysieve.maps.inputs.beams import read_beam
 from skysieve.maps.inputs.instruments import INSTRUMENTS
+from skysieve.maps.inputs.load import load_observation
 
 MJY_PER_KELVIN = {100: 244.0960, 143: 371.7327, 217: 483.6874, 353: 287.4517}
 MJY_PER_KELVIN |= {545: 58.0356, 857: 2.2681, 28.4: 23.5099, 44.1: 55.7349, 70.4: 129.1869}
@@ -133,3 +134,19 @@ def test_an_index_column_is_no_frequency(tmp_path):
     for header in (",freq,trans", ",a,b", ",0,1"):
         (path := tmp_path / "band.csv").write_text("\n".join([header, *rows]))
         assert read_band(path, None, "test").frequency == pytest.approx(96)
+
+
+@pytest.mark.parametrize("frame", ["G", "C"])
+def test_only_wmaps_own_maps_lose_the_doppler_quadrupole(tmp_path, frame):
+    """The sky is a boosted black body, in the linear unit that a detector gives."""
+    apex = hp.Rotator(coord=["G", frame])(hp.ang2vec(264.021, 48.253, lonlat=True))
+    cosine, speed = np.dot(apex, hp.pix2vec(8, np.arange(768))), 369.82 / 299792.458
+    x, boost = 0.04799243 * 93.5 / 2.7255, np.sqrt(1 - speed**2) / (1 - speed * cosine)
+    sky = (1 / np.expm1(x / boost) - 1 / np.expm1(x)) * np.expm1(x) ** 2 / (x * np.exp(x))
+    sky = 2.7255e3 * (sky - speed * cosine)
+    hp.write_map(path := tmp_path / "wmap_band_imap_r9_9yr_W_v5.fits", sky, coord=frame)
+    found, named = (
+        load_observation([Channel(path, unit="mK_CMB", beam="0 deg", instrument=name)]).channels[0]
+        for name in (None, "wmap-w")
+    )
+    assert found.values.std() < 0.01 < 1 < named.values.std()

@@ -25,6 +25,10 @@ class Instrument:
     nsides: tuple[int, ...]
     sigma0: float | None = None
 
+    @property
+    def keeps_doppler_quadrupole(self) -> bool:
+        return self.name.startswith("wmap")
+
 
 _CHANNELS = (
     Instrument("planck-30", 28.4, 32.29, (1024,)),

@@ -13,6 +13,7 @@ from skysieve.core.errors import InputError, refuse_above
 from skysieve.core.journal import Journal
 from skysieve.core.settings import refuse_unknown
 from skysieve.maps.data.channels import Channel, ChannelMap, Observation
+from skysieve.maps.inputs.doppler import without_doppler_quadrupole
 from skysieve.maps.inputs.indices import with_given_indices
 from skysieve.maps.inputs.junk import refuse_copies, without_masked_junk
 from skysieve.maps.inputs.opening import open_source
@@ -189,6 +190,10 @@ def _observe(planned: Planned, journal: Journal, *, screen: bool) -> Observation
         release_caches()
     if screen:
         refuse_copies(channels)
+    for index, plan in enumerate(plans):
+        if plan.has_doppler_quadrupole and patch is None:
+            journal.note("The Doppler quadrupole (about 1.4 uK rms) is taken out of WMAP's maps")
+            channels[index] = without_doppler_quadrupole(channels[index])
     if screen and fitted is not None:
         channels = without_masked_junk(channels, fitted, journal)
     native = None if patch else find_native(grid, "Q" in stokes)

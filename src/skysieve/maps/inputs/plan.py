@@ -44,6 +44,13 @@ class ChannelPlan:
         """Planck's and WMAP's maps are galactic, though WMAP's seldom say so."""
         return self.source.grid.frame or ("G" if self.instrument else None)
 
+    @property
+    def has_doppler_quadrupole(self) -> bool:
+        """A map that only names an `instrument` may be a simulation, and is left as it is."""
+        kept = self.instrument is not None and self.instrument.keeps_doppler_quadrupole
+        observed = self.spec.instrument is None and not self.source.grid.has_border
+        return kept and observed and "I" in self.stokes
+
 
 def make_plan(spec: Channel, source: Source, stokes: str) -> ChannelPlan:
     if spec.columns is None and not source.name.endswith("]") and holds_no_sky(source):
