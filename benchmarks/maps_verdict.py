@@ -198,9 +198,8 @@ def misses(scene: Scene, result: Separation) -> Iterator[str]:
     sky, beam = scene.sky, result.descriptions["cmb"].beam
     truth = smooth(sky.grid, sky.sources[:, 0], Beam(beam)) if beam else sky.sources[:, 0]
     pulls = (result.maps["cmb"] - truth) / result.errors["cmb"]
-    if (
-        rms := np.nanmean(pulls[:, slice(None) if scene.mask is None else scene.mask] ** 2) ** 0.5
-    ) > 3:
+    judged = np.isfinite(result.maps["cmb"]) & (True if scene.mask is None else scene.mask)
+    if not (rms := np.mean(pulls[judged] ** 2) ** 0.5) <= 3:
         yield f"map {rms:.3g}"
     for name, value in sky.truth.items():
         found = result.parameters[name]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from skysieve.core.arrays import Array
 from skysieve.core.journal import Journal
 from skysieve.core.summary import make_summary
+from skysieve.core.threads import use_threads
 from skysieve.maps.analysis.bandpowers import component_power, spectra_window
 from skysieve.maps.analysis.beams import asked_beam, choose_beams
 from skysieve.maps.analysis.follow import follow_indices
@@ -31,6 +32,7 @@ from skysieve.maps.settings import MapSettings
 
 
 @explained_failure()
+@use_threads(None)
 def separate(
     observation: Observation,
     model: SkyModel,

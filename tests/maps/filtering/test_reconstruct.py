@@ -5,7 +5,7 @@ import pytest
 from map_scenes import changed, height, miss, pulls, rms, run, sky, true_map, without
 
 from skysieve.core.journal import Journal
-from skysieve.maps.analysis.groups import analyse
+from skysieve.maps.analysis.groups import analyse, estimate_group
 from skysieve.maps.data.channels import Beam
 from skysieve.maps.filtering.wiener import solve_wiener
 from skysieve.maps.settings import MapSettings
@@ -48,7 +48,9 @@ def test_the_papers_reconstruction_is_the_pseudo_inverse():
 def test_the_exact_wiener_filter_agrees_with_a_dense_solve(beams):
     simulated = sky(pixels=16, beams=beams, uneven_noise=True, noise=10)
     observation, grid = simulated.observe(), simulated.grid
-    part = analyse(observation, simulated.model, MapSettings(point_sources=False), Journal())
+    settings = MapSettings(point_sources=False)
+    found = estimate_group(observation, simulated.model, settings, Journal())
+    part = analyse(observation, found, settings, Journal())
     filters, stack, modes = part.filters, part.stack, grid.modes()
     assert filters.exact
     assert not filters.layout.padded

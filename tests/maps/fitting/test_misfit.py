@@ -121,7 +121,7 @@ def test_noise_cannot_be_estimated_with_no_channel_to_spare():
     assert "to measure the noise" in " ".join(result.summary["problems"])
 
 
-@pytest.mark.parametrize(("name", "limit"), [("run.toml", 8.6), ("run-full.toml", 6.0)])
+@pytest.mark.parametrize(("name", "limit"), [("run.toml", 5.5), ("run-full.toml", 4.8)])
 def test_the_real_sky_is_close_to_plancks_map(shared, tmp_path, name, limit):
     result = skysieve.separate_maps(shared / "data" / "wmap" / name)
     assert result.trusted

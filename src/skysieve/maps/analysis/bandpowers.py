@@ -85,18 +85,22 @@ def _describe(groups: Sequence[Analysis], maps: Sequence[Maps], window: Window) 
     """All but the maps themselves."""
     ell, beams, noises, misfits, leaks = np.arange(window.lmax + 1), [], [], [], []
     every = [group.filters for group in groups]
-    before, total = 0, sum(len(group.fit.theta) for group in groups)
+    before, total = 0, sum(len(g.fit.theta) + (g.response_error is not None) for g in groups)
     for group, own in zip(groups, maps, strict=True):
         filters, noise = group.filters, _noise(group, own, window)
         # The last row of a layout stands for all smaller scales.
         rows = np.minimum(ell, filters.layout.lmax + 1)
         beams.append(np.repeat(filters.beams[None, :, rows], len(noise), axis=0))
-        misfits.append((np.maximum(group.excess - 1, 0) * diagonal(noise))[:, rows])
+        unsure = np.hypot(np.maximum(group.excess - 1, 0), group.noise_error)
+        misfits.append((unsure * diagonal(noise))[:, rows])
         if filters.measured is not None:
             cmb = filters.cmb
             noise[..., cmb, cmb] += filters.measured.foregrounds * filters.gain[cmb] ** 2
         noises.append(noise[:, rows])
         leak = leakage(filters, group.fit)[:, :, rows].swapaxes(0, 1)
+        if group.response_error is not None:  # it is one more direction
+            leak = np.pad(leak, [(0, 0), (0, 1), *[(0, 0)] * 3])
+            leak[:, -1, :, filters.cmb, filters.cmb] = group.response_error[:, rows]
         after = total - before - leak.shape[1]  # each group has its own parameters
         leaks.append(np.pad(leak, [(0, 0), (before, after), *[(0, 0)] * 3]))
         before = total - after

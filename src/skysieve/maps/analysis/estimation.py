@@ -11,7 +11,7 @@ from skysieve.core.journal import Journal
 from skysieve.maps.data import bright
 from skysieve.maps.data.covariance import Binned, measure, noise_shapes
 from skysieve.maps.data.projection import unexplained
-from skysieve.maps.data.stack import Stack, filter_maps, rebuilt
+from skysieve.maps.data.stack import Stack, filter_maps, rebuilt, union
 from skysieve.maps.data.weighting import make_weighting
 from skysieve.maps.fitting.fit import Fit, fit_binned
 from skysieve.maps.fitting.goodness import Goodness, goodness_of_fit
@@ -98,9 +98,11 @@ def estimate(stack: Stack, model: SkyModel, settings: MapSettings, journal: Jour
         stack = stack.with_layout(replace(stack.layout, noise=factor * stack.layout.noise))
         found = _estimate(stack, model, settings, journal)
     suspect = found.noise.size or found.goodness.exceeds_noise
-    if settings.point_sources and suspect and (region := _without_spikes(found)) is not None:
+    if settings.point_sources and suspect and (spikes := _spikes(found)) is not None:
         journal.note("The fit leaves out point sources that stood out of its first residuals.")
-        stack = rebuilt(stack, replace(stack.layout, region=region))
+        region = ~spikes if stack.layout.region is None else stack.layout.region & ~spikes
+        spikes = union([spikes, stack.layout.point_sources])
+        stack = rebuilt(stack, replace(stack.layout, region=region, point_sources=spikes))
         found = _estimate(stack, model, settings, journal)
     if (apart := _kept_apart(found, stack, settings, journal)) is not found:
         return apart
@@ -127,12 +129,14 @@ def _kept_apart(
     held = np.isin(model.owners, pairs)
     if not held.any():
         return found
+    again = estimate(stack, model.fix(prior_means(model, held)), settings, journal)
+    if found.fit.on_bound and collapsed(again.fit, again.binned):
+        return found  # the bound is the cause
     for first, second in pairs:
         journal.warn(
             f"In {stack.layout.stokes}, {model.names[first]} and {model.names[second]} collapsed "
             "onto each other to stand in for emission that the model lacks. Add a component."
         )
-    again = estimate(stack, model.fix(prior_means(model, held)), settings, journal)
     fit = with_held(model, held, again.fit, again.binned)
     return replace(
         again, fit=fit if stack.layout.spin else with_positive_correlations(fit, again.binned)
@@ -171,8 +175,8 @@ def _estimate(stack: Stack, model: SkyModel, settings: MapSettings, journal: Jou
     return Estimation(fit, stack, binned, goodness, noise)
 
 
-def _without_spikes(found: Estimation) -> Flags | None:
-    """The region less the point sources in the residuals, which the diffuse sky no longer hides."""
+def _spikes(found: Estimation) -> Flags | None:
+    """The point sources in the region's residuals, which the diffuse sky no longer hides."""
     layout = found.stack.layout
     if len(layout.names) == len(found.fit.model.names):
         return None
@@ -182,7 +186,7 @@ def _without_spikes(found: Estimation) -> Flags | None:
     covered = bright.cover_point_sources(layout.grid, residuals, layout.fwhm, ~region)
     if covered is None or np.mean(covered[region]) > MOST_COVERED:
         return None
-    return region & ~covered
+    return region & covered
 
 
 def _last_octave(found: Estimation) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 from skysieve.core.arrays import Array
 from skysieve.core.errors import FitError, InputError
 from skysieve.core.journal import Journal
+from skysieve.core.threads import use_threads
 from skysieve.maps.analysis.estimation import Estimation, Refinement, estimate, estimate_alone
 from skysieve.maps.analysis.refine import tolerances
 from skysieve.maps.data.channels import Observation
@@ -45,8 +46,10 @@ class Analysis:
     goodness      follows `binned`, the bins of the fit.
     correlations  [component, component].
     excess        [field, ell, component]: the factor by which misfit raises each map's noise power.
+    noise_error   the same shape: the relative error of that power, where the noise was estimated.
     misfits       whether the sky may hold more than the model and the noise.
     calibration_errors  [parameter]: what the channels' gains and frequencies leave uncertain.
+    response_error  [field, ell]: what the gains leave of the CMB's, under measured weights.
     variation     where indices vary: what was taken out of the maps in `stack`.
     index_maps    by parameter: "value", "error" and "flag", each [pixel] on the sky's grid.
     leaks         [component, stokes, pixel]: the error that those of the indices leave in each map.
@@ -60,9 +63,11 @@ class Analysis:
     correlations: Array
     filters: Filters
     excess: Array
+    noise_error: Array | float
     misfits: bool
     calibration_errors: Array
     refinement: Refinement | None
+    response_error: Array | None = None
     variation: Variation | None = None
     index_maps: dict[str, dict[str, Array]] = field(default_factory=dict)
     leaks: Array | None = None
@@ -75,6 +80,11 @@ class Analysis:
         """[component, stokes, pixel]: the errors of its `maps`, whose widest beam is in arcmin."""
         local = misfit_pattern(self.stack, self.filters.mixing) if self.misfits else None
         errors = error_maps(self.filters, self.stack, self.fit, maps, self.excess, local, beam)
+        if self.refinement and "gains" in self.refinement.calibration:
+            # The data tell only the gains' differences, so the scale of every map is uncertain.
+            parts = self.filters.unit_weights()[0, 2] * self.filters.mixing.T
+            scale = np.sqrt(np.vecdot(parts, parts @ self.refinement.calibration["gains"][1]))
+            np.hypot(errors, maps.unit * scale.astype(np.float32)[:, None, None], out=errors)
         return errors if self.leaks is None else np.hypot(errors, self.leaks, out=errors)
 
 
@@ -90,6 +100,7 @@ def explained_failure() -> Iterator[None]:
 
 
 @explained_failure()
+@use_threads(None)
 def fit_indices(
     observation: Observation,
     model: SkyModel,
@@ -131,17 +142,24 @@ def analyse(
             filters = replace(filters, confined=not filters.exact and not filters.pseudoinverse)
         excess = interpolate(fitted, goodness.excess, layout)[..., None]
         excess = np.repeat(excess, len(model.names), -1)
+        priors, response = tolerances(group, settings), None
         always = settings.cmb_filter == "measured"
         wanted = always or (settings.cmb_filter == "auto" and misfits and not filters.pseudoinverse)
         if refinement and refinement.for_map and settings.cmb_filter == "auto":
             weights = cmb_weights(refinement.for_map, layout)
-            filters = with_cmb_weights(filters, stack, fitted, *weights)
+            filters = with_cmb_weights(filters, stack, fit, fitted, priors[0], *weights)
             excess[..., filters.cmb] = 1 + weights[1] / np.sum(weights[0] ** 2 * layout.noise.T, -1)
         elif wanted and filters.cmb is not None and len(model.bands) > 1:
-            measured = measure_cmb_filter(filters, stack, fitted, goodness, always=always)
+            always |= goodness.changes_with_scale or bool(goodness.unexplained.any())
+            measured = measure_cmb_filter(
+                filters, stack, fit, fitted, goodness, priors[0], always=always
+            )
             if measured:
                 filters, excess[..., filters.cmb] = measured
-        calibration = _calibration_errors(found, tolerances(group, settings))
+                parts = filters.unit_weights()[:, :, model.cmb] * filters.response[..., model.cmb]
+                response = np.linalg.norm(parts * priors[0], axis=-1)
+        shares = filters.unit_weights() ** 2 * layout.noise.T[:, None]
+        calibration = _calibration_errors(found, priors)
         correlations = correlation_coefficients(binned, covariance, model.correlated)
     return Analysis(
         group,
@@ -152,9 +170,11 @@ def analyse(
         correlations,
         filters,
         excess,
+        found.noise.error_of(shares),
         misfits,
         calibration,
         refinement,
+        response,
     )
 
 

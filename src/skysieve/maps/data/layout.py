@@ -33,6 +33,7 @@ class Layout:
     predictors  [channel, channel]: how each channel's holes are filled from the others.
     filter    [ell]: what the mildest of the channels' filters keeps of the sky; None for all.
     angles    [channel]: radians by which the inputs' polarisation is turned, and the stack's not.
+    point_sources  [pixel]: true where `region` lacks sky only for their sake; None if nowhere.
     """
 
     grid: Grid
@@ -49,6 +50,7 @@ class Layout:
     predictors: Array
     filter: Array | None = None
     angles: Array | None = None
+    point_sources: Flags | None = None
 
     @property
     def spin(self) -> int:

@@ -112,14 +112,13 @@ def prepare(
         whole = Stack(layout, tuple(values))
         with meanwhile(lambda: whole.coefficients) as finish:
             with use_threads(1):
-                region, _ = _region(group, layout, values, settings, journal), whole.pixel_product
+                layout = _with_region(group, layout, values, settings, journal)
+                _ = whole.pixel_product
             finish()
-        if region is None:
+        if layout.region is None:
             return whole
     else:
-        region = _region(group, layout, values, settings, journal)
-    if region is not None:
-        layout = replace(layout, region=region, predictors=find_predictors(values, holes, region))
+        layout = _with_region(group, layout, values, settings, journal)
     return make_stack(layout, values)
 
 
@@ -181,13 +180,13 @@ def _periodic(values: Array, grid: Flat) -> bool:
     return True
 
 
-def _region(
+def _with_region(
     group: Observation,
     layout: Layout,
     values: Sequence[Array],
     settings: MapSettings,
     journal: Journal,
-) -> Flags | None:
+) -> Layout:
     """Where to fit: inside the mask, away from holes, point sources and, if asked, the Galaxy."""
     grid, missing = layout.grid, union(layout.holes)
     # Matching the beams spreads whatever is wrong in a filled hole.
@@ -198,15 +197,16 @@ def _region(
         usable = np.ones(grid.size, bool) if missing is None else ~missing
         left_out.append(galaxy := brightest_sky(layout, group.bands, values, usable))
         journal.note(f"The fit leaves out the brightest {galaxy[usable].mean():.0%} of the sky.")
-    if settings.point_sources:
-        left_out.append(_point_sources(layout, values, union(left_out), journal))
-    excluded = union(left_out)
+    masked = union(left_out)
+    sources = _point_sources(layout, values, masked, journal) if settings.point_sources else None
+    excluded = union([masked, sources])
     if excluded is None or not excluded.any():
-        return None
+        return layout
     if np.count_nonzero(~excluded) < min(FEWEST_PIXELS, grid.size // 2):
         cause = "almost no pixel is inside the mask and has data in every channel"
         raise InputError(group.source, cause, "Check that the mask is 1 where the maps overlap")
-    return ~excluded
+    predictors = find_predictors(values, layout.holes, ~excluded)
+    return replace(layout, region=~excluded, point_sources=sources, predictors=predictors)
 
 
 def _point_sources(
@@ -217,4 +217,4 @@ def _point_sources(
         return None
     share = covered.sum() / layout.sky.size
     journal.note(f"The fit leaves out bright point sources, which cover {share:.2%} of the map.")
-    return covered
+    return covered if excluded is None else covered & ~excluded

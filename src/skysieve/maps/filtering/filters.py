@@ -23,12 +23,14 @@ class Measured:
     outer    the same for the rest of the sky, or None if there is none.
     share    [field, ell]: the signal's share of the map's power.
     foregrounds  [field, ell]: the power that they leave in the map, before `gain`.
+    zone     [pixel]: true where `weights` apply; None for the region of the fit.
     """
 
     weights: Array
     outer: Array | None
     share: Array
     foregrounds: Array
+    zone: Flags | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,46 +2,90 @@
 
 In each bin that is a regression of one combination of the channels on the CMB-free ones, the
 templates. Alone, a bin of n modes would cancel (channels - 1) / n of the CMB by chance, and more if
-a calibration error leaves some CMB in the templates. So the bins are fitted together. The
-weights depart from the fitted model's by a random walk, whose steps are as large as the data demand
-and no larger. The channels' gains are nuisance parameters, told from foregrounds by their spectrum.
+a calibration error leaves some CMB in the templates. So the bins are fitted together, under a
+Gaussian prior about weights that already allow for spectra that vary. The channels' gains are
+nuisance parameters, told from foregrounds by their spectrum.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.maps.data.covariance import Binned
+from skysieve.maps.fitting.fit import Fit
 from skysieve.maps.fitting.likelihood import ProfileLikelihood
-from skysieve.maps.pixels.linear import diagonal, invert_scaled, matrix_power, transpose
+from skysieve.maps.pixels.linear import diagonal, matrix_power, transpose
 
-STEPS = 12
 DEAD = 1e8  # the variance given to a channel whose beam has vanished, over that of the best
-GAIN_ERROR = 0.005  # of a channel's calibration
+GROSS_GAINS = np.array([1, 4, 16])  # times their prior; each is a hundredth as likely as the last
 BEAM_ERROR = 0.001  # of its gain in one bin
-NOISE_WIDTH = 0.3  # of the prior on the noise that the changes add, over that of the model's map
 FIRST_BIN = 0.2  # the share of its modes that count, since the largest few hold most of the power
+AVOIDABLE = 0.3  # the power that a guess leaves and better weights would not, over that expected
+AVOIDABLE_WIDTH = 1.5  # of the prior on its logarithm
+REACH = 5.0  # in ln(ell): how far a change of the weights persists
 
 
-def least_variance_weights(binned: Binned, response: Array, guess: Array) -> tuple[Array, Array]:
+@dataclass(frozen=True, eq=False)
+class Guess:
+    """weights[bin, channel] from the model. `foregrounds` [bin] is the power that they leave of its
+    components, and `expected` all that they should leave: that, its departures and the noise."""
+
+    weights: Array
+    foregrounds: Array
+    expected: Array
+
+
+def model_weights(binned: Binned, fit: Fit, gains: Array | None) -> Guess:
+    """Those of least variance, which leave any foreground that is fainter than the noise.
+
+    Each channel's gain may be off by gains[channel], and each law's parameters vary over the sky
+    by their spread: large scales have too few modes to show it. With None, the model is exact.
+    """
+    mixing, cmb, whitening = fit.mixing, fit.model.cmb, binned.noise**-0.5
+    sources = ProfileLikelihood(binned, mixing).source_covariance()
+    rms = np.sqrt(diagonal(sources))[..., None] + 1e-150
+    root = rms * matrix_power(sources / rms / transpose(rms), 0.5)
+    sky = np.linalg.norm(whitening[..., None] * mixing @ root, axis=-1)
+    root[:, cmb] = 0
+    known = every = whitening[..., None] * mixing @ root
+    if gains is not None:
+        owners, columns = fit.model.variations(fit.theta)
+        varying = whitening[..., None] * columns.T * transpose(rms[:, owners])
+        every = np.concatenate([known, varying, sky[:, None] * np.diag(gains)], -1)
+    basis, singular, _ = np.linalg.svd(every)
+    strength = np.pad(singular**2, [(0, 0), (0, len(mixing) - singular.shape[1])])
+    along = np.vecmat(whitening * mixing[:, cmb], basis)
+    kept = along / (1 + strength)
+    expected = 1 / (np.sum(kept * along, axis=1) + 1e-300)
+    white = np.matvec(basis, kept) * expected[:, None]
+    return Guess(whitening * white, np.sum(np.vecmat(white, known) ** 2, axis=1), expected)
+
+
+def least_variance_weights(
+    binned: Binned, response: Array, guess: Guess, gains: Array
+) -> tuple[Array, Array]:
     """weights[bin, channel] with unit response to response[channel], and the variance [bin] that
-    their own uncertainty adds to the map. `guess` is from `model_weights`."""
+    their own uncertainty adds to the map."""
     weights, added = np.zeros_like(binned.noise), np.zeros_like(binned.count)
     for field in np.unique(binned.field):
         own = binned.field == field
-        weights[own], added[own] = _one_field(binned.select(own), response, guess[own])
+        weights[own], added[own] = _one_field(
+            binned.select(own), response, guess.weights[own], guess.expected[own], gains
+        )
     return weights, added
 
 
-def _one_field(binned: Binned, response: Array, guess: Array) -> tuple[Array, Array]:
+def _one_field(
+    binned: Binned, response: Array, guess: Array, expected: Array, gains: Array
+) -> tuple[Array, Array]:
     size, count = len(response) - 1, binned.count.copy()
     scale = np.sqrt(diagonal(binned.covariance)[0]) + 1e-150
     response, covariance = response / scale, binned.covariance / np.outer(scale, scale)
     best = np.where(binned.live, diagonal(covariance), np.inf).min(1, keepdims=True) + 1e-100
     noise = np.where(binned.live, binned.noise / scale**2, DEAD * best)
-    guess = guess * scale
-    usual = np.sum(guess**2 * noise, axis=1)
     floor = np.where(binned.live, 1e-12 * diagonal(covariance) + 1e-100, noise)
-    covariance = covariance + np.eye(size + 1) * floor[:, None]
+    covariance, guess = covariance + np.eye(size + 1) * floor[:, None], guess * scale
 
     # Each bin's own solution, and templates scaled so that a unit of each doubles its variance.
     alone = np.linalg.solve(covariance, response)
@@ -53,67 +97,85 @@ def _one_field(binned: Binned, response: Array, guess: Array) -> tuple[Array, Ar
     templates = free @ transpose(np.linalg.inv(root))
     count[0] *= FIRST_BIN
 
-    # The unknowns are the templates' coefficients in the true weights less `alone`.
-    gains = transpose(templates) * response
-    shared = gains.reshape(-1, size + 1)
-    chance = np.eye(size) / count[:, None, None] + BEAM_ERROR**2 * gains @ transpose(gains)
-    precision = invert_scaled(_blocks(chance) + GAIN_ERROR**2 * shared @ shared.T)
-    quiet = transpose(templates) * (noise / (len(count) * NOISE_WIDTH**2 * usual[:, None]))[:, None]
-    score = -(quiet @ (alone - guess)[..., None]).ravel()
-    ruler = transpose(root[:-1]) @ free.T
-    difference = np.zeros((len(count) - 1, size, len(count), size))
-    steps = np.arange(len(count) - 1)
-    difference[steps, :, steps], difference[steps, :, steps + 1] = (
-        -np.eye(size),
-        ruler @ templates[1:],
+    # The unknowns are the templates' coefficients in the true weights less the guess.
+    leaks = transpose(templates) * response
+    total = np.vecdot(guess, np.matvec(covariance, guess))
+    shared = (leaks * gains * (total / variance)[:, None, None]).reshape(-1, size + 1)
+    chance = np.eye(size) / count[:, None, None] + BEAM_ERROR**2 * leaks @ transpose(leaks)
+    noisy = transpose(templates) * (noise / variance[:, None])[:, None] @ templates
+    change, errors = _posterior(
+        np.vecmat((alone - guess) @ free, root).ravel(),
+        [_blocks(chance) + own**2 * shared @ shared.T for own in GROSS_GAINS],
+        _one_change(root, noisy, binned.count * variance) * (binned.count @ expected) / size,
+        _drifting_change(root, expected / variance, binned.ell[:, 1]) / size,
     )
-    offset = (ruler @ np.diff(alone - guess, axis=0)[..., None])[..., 0]
-    change, errors = _walk(
-        precision + _blocks(quiet @ templates), score, difference.reshape(-1, len(score)), offset
-    )
-    weights = (alone + (templates @ change.reshape(-1, size, 1))[..., 0]) * binned.live
+    weights = (guess + np.matvec(templates, change.reshape(-1, size))) * binned.live
     weights /= (weights @ response)[:, None] + 1e-300
-    return weights / scale, np.diag(errors).reshape(-1, size).sum(1) * variance
+    return weights / scale, errors.reshape(-1, size).sum(1) * variance
 
 
-def _walk(precision: Array, score: Array, difference: Array, offset: Array) -> tuple[Array, Array]:
-    """The posterior mean and covariance of x, whose steps are difference @ x + offset[step, i].
+def _one_change(root: Array, noisy: Array, power: Array) -> Array:
+    """[unknown, unknown]: the covariance of a change that is the same on all scales, as a wrong
+    spectrum calls for. Each template's part adds a unit to the sum of power[bin] times its square.
 
-    A step is measured by the share of the map's variance that it would change. Its prior size is
-    MacKay's fixed point of the marginal likelihood, held not to fall with multipole: weights change
-    where the noise takes over, while large scales have too few modes to show a real change.
+    It acts only on what stands above the noise, whose share of the templates is `noisy`.
     """
-    from scipy.optimize import isotonic_regression
+    shares, axes = np.linalg.eigh(noisy)
+    signal = axes * np.clip(1 - shares, 0, 1)[:, None] @ transpose(axes) @ transpose(root)
+    scale = np.repeat(np.sqrt(power), root.shape[1])[:, None]
+    basis = np.linalg.qr(scale * signal.reshape(len(scale), -1))[0] / scale
+    return np.asarray(basis @ basis.T)
 
-    size, shares = offset.shape[1], np.full(len(offset), 1e-3)
-    for _ in range(STEPS):
-        stiff = difference.T / np.repeat(shares, size)
-        errors = invert_scaled(precision + stiff @ difference)
-        mean = errors @ (score - stiff @ offset.ravel())
-        moved = np.sum(((difference @ mean).reshape(offset.shape) + offset) ** 2, axis=1)
-        unknown = np.sum(errors @ stiff * difference.T, axis=0).reshape(offset.shape).sum(1)
-        determined = np.maximum(size - unknown, 1e-6)
-        shares = np.clip(isotonic_regression(moved / determined, weights=determined).x, 1e-8, 1e3)
-    return mean, errors
+
+def _drifting_change(root: Array, shares: Array, ell: Array) -> Array:
+    """The same, of a change that drifts with ell, and has the variance shares[bin] in each unknown.
+
+    Each bin's templates are turned to be as like the last bin's as they can.
+    """
+    left, _, right = np.linalg.svd(np.linalg.solve(root[1:], root[:-1]))
+    turns = [np.eye(root.shape[1])]
+    for step in left @ right:
+        turns.append(step @ turns[-1])
+    basis = np.concatenate(np.sqrt(shares)[:, None, None] * turns)
+    place = np.repeat(np.log(ell), root.shape[1])
+    return np.asarray(basis @ basis.T * np.exp(-np.abs(place[:, None] - place) / REACH))
+
+
+def _posterior(
+    seen: Array, chances: list[Array], fixed: Array, drifting: Array
+) -> tuple[Array, Array]:
+    """The mean and variance of x, given that `seen` is x plus an error with one of the covariances
+    `chances`, which follow GROSS_GAINS.
+
+    Its prior's covariance is `fixed` and `drifting`, each times AVOIDABLE. The marginal likelihood
+    weighs the `chances`, and a factor on `drifting`: a gross misfit frees the weights.
+    """
+    steps, found = np.linspace(-4, 10, 57), []
+    for rank, chance in enumerate(chances):
+        white, log_det = _whitening(chance + AVOIDABLE * fixed)
+        values, axes = np.linalg.eigh(white @ drifting @ white.T)
+        totals = 1 + AVOIDABLE * np.exp(AVOIDABLE_WIDTH * steps)[:, None] * np.maximum(values, 0)
+        along, back = axes.T @ white @ seen, chance @ white.T @ axes
+        cost = (np.sum(along**2 / totals + np.log(totals), axis=1) + steps**2) / 2
+        cost += rank * np.log(100) + log_det / 2
+        found.append(
+            (cost, seen - along / totals @ back.T, np.diag(chance) - 1 / totals @ back.T**2)
+        )
+    cost, means, variances = map(np.concatenate, zip(*found, strict=True))
+    odds = np.exp(cost.min() - cost)
+    mean = odds @ means / odds.sum()
+    return mean, odds @ (np.maximum(variances, 0) + (means - mean) ** 2) / odds.sum()
+
+
+def _whitening(covariance: Array) -> tuple[Array, float]:
+    """The inverse of a root, and the log of the determinant. Rounding may defeat Cholesky's."""
+    rms = np.sqrt(np.diag(covariance))
+    values, axes = np.linalg.eigh(covariance / np.outer(rms, rms))
+    values = np.maximum(values, 1e-14 * values[-1])
+    return (axes / np.sqrt(values)).T / rms, float(np.log(values * rms**2).sum())
 
 
 def _blocks(matrices: Array) -> Array:
     """The block-diagonal matrix of matrices[block, i, j]."""
     spread = np.einsum("ab,aij->aibj", np.eye(len(matrices)), matrices)
     return np.asarray(spread.reshape(len(matrices) * matrices.shape[1], -1))
-
-
-def model_weights(binned: Binned, mixing: Array, cmb: int) -> tuple[Array, Array]:
-    """The weights [bin, channel] of least variance were the model exact, and the power [bin] of the
-    foregrounds that they leave: those fainter than the noise are not worth removing."""
-    whitening, sources = binned.noise**-0.5, ProfileLikelihood(binned, mixing).source_covariance()
-    white = whitening[..., None] * mixing
-    rms = np.sqrt(diagonal(sources))[..., None] + 1e-150
-    root = rms * matrix_power(sources / rms / transpose(rms), 0.5)
-    root[:, cmb] = 0
-    basis, singular, _ = np.linalg.svd(white @ root)
-    strength = np.pad(singular**2, [(0, 0), (0, len(mixing) - singular.shape[1])])
-    along = np.einsum("bdk,bd->bk", basis, white[..., cmb])
-    kept = along / (1 + strength)
-    kept /= np.sum(kept * along, axis=1, keepdims=True) + 1e-300
-    return whitening * np.einsum("bdk,bk->bd", basis, kept), np.sum(kept**2 * strength, axis=1)

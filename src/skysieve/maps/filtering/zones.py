@@ -15,7 +15,8 @@ from skysieve.maps.data.stack import Stack, filter_maps, union
 from skysieve.maps.data.weighting import make_weighting, matched_coefficients, tiers
 from skysieve.maps.filtering.filters import Filters, Measured
 from skysieve.maps.filtering.measured import least_variance_weights, model_weights
-from skysieve.maps.fitting.goodness import Goodness
+from skysieve.maps.fitting.fit import Fit
+from skysieve.maps.fitting.goodness import SIGNIFICANT, Goodness
 from skysieve.maps.pixels.linear import mix_modes
 from skysieve.maps.pixels.masks import grow
 
@@ -23,20 +24,25 @@ WORTHWHILE = 5.0  # times the fall in variance that chance gives
 
 
 def measure_cmb_filter(
-    filters: Filters, stack: Stack, binned: Binned, goodness: Goodness, *, always: bool
+    filters: Filters,
+    stack: Stack,
+    fit: Fit,
+    binned: Binned,
+    goodness: Goodness,
+    gains: Array,
+    *,
+    always: bool,
 ) -> tuple[Filters, Array] | None:
     """The filters with the CMB's taken from the measured covariance, and its excess[field, ell].
 
+    gains[channel] are the errors of calibration.
     Unless `always`, it is None if they lower the map's variance by no more than chance would.
     """
-    layout, cmb = filters.layout, filters.cmb
-    assert cmb is not None
-
-    guess, foregrounds = model_weights(binned, filters.mixing, cmb)
-    weights, uncertain = least_variance_weights(binned, filters.mixing[:, cmb], guess)
+    layout = filters.layout
+    weights, uncertain, foregrounds = _measured_weights(binned, fit, gains)
     total, before = (
         np.einsum("bd,bde,be->b", each, binned.covariance, each) + 1e-300
-        for each in (weights, guess)
+        for each in (weights, model_weights(binned, fit, None).weights)
     )
     gained, chance = (
         binned.count @ np.log(np.abs(before / total)),
@@ -49,16 +55,21 @@ def measure_cmb_filter(
     error = goodness.excess.min() * noise + uncertain + foregrounds
     share = np.clip(1 - (noise + uncertain + foregrounds) / total, 0, 1)
 
-    outer = _outer_weights(filters, stack)
     inner, share, foregrounds, excess = (
         interpolate(binned, each, layout) for each in (weights, share, foregrounds, error / noise)
     )
-    measured = Measured(inner / layout.ratio.T, outer, share, foregrounds)
+    measured = _with_outer(stack, fit, gains, inner / layout.ratio.T, share, foregrounds)
     return replace(filters, measured=measured), excess
 
 
 def with_cmb_weights(
-    filters: Filters, stack: Stack, binned: Binned, weights: Array, foregrounds: Array
+    filters: Filters,
+    stack: Stack,
+    fit: Fit,
+    binned: Binned,
+    gains: Array,
+    weights: Array,
+    foregrounds: Array,
 ) -> Filters:
     """The filters with these inner weights[field, ell, channel], which leave such foregrounds."""
     layout = filters.layout
@@ -67,20 +78,40 @@ def with_cmb_weights(
     error = np.sum(centres**2 * np.where(binned.live, binned.noise, 0), axis=1)
     error += foregrounds[binned.field, binned.ell[:, 1].astype(int)]
     share = interpolate(binned, np.clip(1 - error / total, 0, 1), layout)
-    measured = Measured(weights, _outer_weights(filters, stack), share, foregrounds)
+    measured = _with_outer(stack, fit, gains, weights, share, foregrounds)
     return replace(filters, measured=measured)
 
 
-def _outer_weights(filters: Filters, stack: Stack) -> Array | None:
+def _measured_weights(binned: Binned, fit: Fit, gains: Array) -> tuple[Array, Array, Array]:
+    """weights[bin, channel], the variance [bin] that their errors add, and the foregrounds left."""
+    guess = model_weights(binned, fit, gains)
+    response = fit.mixing[:, fit.model.cmb]
+    return *least_variance_weights(binned, response, guess, gains), guess.foregrounds
+
+
+def _with_outer(
+    stack: Stack, fit: Fit, gains: Array, inner: Array, share: Array, foregrounds: Array
+) -> Measured:
+    """The outer weights are noisy, so they keep only the point sources at which they matter."""
+    layout, outer = stack.layout, _outer_weights(stack, fit, gains)
+    if outer is None or layout.point_sources is None or layout.region is None:
+        return Measured(inner, outer, share, foregrounds)
+    gain = layout.ratio.min(0)[:, None, None]  # at the widest beam, no channel is deconvolved
+    change = np.abs(filter_maps(stack, (inner - outer)[:, :, None] * gain)[0]).max(0)
+    matters = change > SIGNIFICANT * np.sqrt(np.mean(change**2, where=layout.region))
+    bright = grow(layout.grid, matters & layout.point_sources, layout.margin(4, 2))
+    zone = layout.region | (layout.point_sources & ~bright)
+    return Measured(inner, None if zone.all() else outer, share, foregrounds, zone)
+
+
+def _outer_weights(stack: Stack, fit: Fit, gains: Array) -> Array | None:
     """For all the sky that was seen; None if the fit's region is all of it."""
-    layout, missing, cmb = filters.layout, union(filters.layout.holes), filters.cmb
-    assert cmb is not None
+    layout, missing = stack.layout, union(stack.layout.holes)
     seen = None if missing is None else ~grow(layout.grid, missing, layout.blur)
     if layout.region is None or (seen is not None and not np.any(seen & ~layout.region)):
         return None
     whole = measure(stack, make_weighting(replace(layout, region=seen)))
-    guess = model_weights(whole, filters.mixing, cmb)[0]
-    weights = least_variance_weights(whole, filters.mixing[:, cmb], guess)[0]
+    weights = _measured_weights(whole, fit, gains)[0]
     return np.asarray(interpolate(whole, weights, layout) / layout.ratio.T)
 
 
@@ -88,6 +119,7 @@ def measured_cmb(filters: Filters, stack: Stack) -> tuple[Array, Array | float]:
     """The map [stokes, pixel], and the share [pixel] that the inner weights have in it."""
     layout, measured, cmb = filters.layout, filters.measured, filters.cmb
     assert measured is not None and cmb is not None
+    layout = layout if measured.zone is None else replace(layout, region=measured.zone)
     gain = filters.gain[cmb][:, None, None]
     inner = measured.weights[:, :, None]
     if measured.outer is None or layout.region is None:

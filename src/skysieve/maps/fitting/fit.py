@@ -170,7 +170,9 @@ def fit_binned(binned: Binned, model: SkyModel) -> tuple[Fit, NoiseModel]:
     if not goodness.fits:
         best = _try_other_starts(objective, best)
         goodness = goodness_of_fit(objective.profile(best.point))
-    noise, steps = objective.noise.at(best.point[objective.size :]), best.steps
+    own = slice(objective.size, None)
+    noise = objective.noise.at(best.point[own], invert_scaled(best.information)[own, own])
+    steps = best.steps
     if not goodness.fits or noise.by_scale:
         objective, best = _allow_for_misfit(objective, best, goodness)
     objective, best = _release_priors(objective, best)

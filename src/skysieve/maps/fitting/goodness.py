@@ -50,8 +50,13 @@ class Goodness:
 
     @property
     def excess(self) -> Array:
-        """[bin]: the factor by which the noise must grow to cover the misfit."""
-        return np.ones_like(self.chi2) if self.fits else np.asarray(np.fmax(self.chi2, 1))
+        """[bin]: the factor by which the noise must grow to cover the misfit.
+
+        A bin with no channel to spare takes that of the others.
+        """
+        if self.fits:
+            return np.ones_like(self.chi2)
+        return np.asarray(np.maximum(np.where(self.freedom > 0, self.chi2, self.overall), 1))
 
     @property
     def overall(self) -> float:

@@ -20,12 +20,14 @@ STEP_WIDTH = 0.7  # of the logarithm, from one knot to the next
 @dataclass(frozen=True, eq=False)
 class NoiseModel:
     """channels: those estimated. shape: a row of `Binned.shapes`. knots: square roots of
-    multipoles. logarithm [channel, knot]: of the factor, where the parameters are zero."""
+    multipoles. logarithm [channel, knot]: of the factor, where the parameters are zero.
+    covariance: that of the logarithms, once they are fitted."""
 
     channels: Array
     shape: int
     knots: Array
     logarithm: Array
+    covariance: Array | None = None
 
     @classmethod
     def known(cls) -> NoiseModel:
@@ -42,8 +44,18 @@ class NoiseModel:
         one = steps.T @ steps + each / (len(each) * LEVEL_WIDTH**2)
         return np.kron(np.eye(len(self.channels)), one)
 
-    def at(self, parameters: Array) -> NoiseModel:
-        return replace(self, logarithm=self.logarithm + parameters.reshape(self.logarithm.shape))
+    def at(self, parameters: Array, covariance: Array | None = None) -> NoiseModel:
+        logarithm = self.logarithm + parameters.reshape(self.logarithm.shape)
+        return replace(self, logarithm=logarithm, covariance=covariance)
+
+    def error_of(self, parts: Array) -> Array | float:
+        """[..., ell, map]: the relative error of noise that sums parts[..., ell, map, channel]."""
+        if self.covariance is None or not self.size:
+            return 0.0
+        basis, shape = self._basis(np.arange(parts.shape[-3])), self.logarithm.shape
+        among = np.einsum("dkej,kl,jl->lde", self.covariance.reshape(shape * 2), basis, basis)
+        shares = parts[..., self.channels] / (parts.sum(-1, keepdims=True) + 1e-300)
+        return np.asarray(np.sqrt(np.abs(np.vecdot(shares @ among, shares))))
 
     @property
     def by_scale(self) -> bool:

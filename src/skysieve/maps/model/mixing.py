@@ -127,6 +127,22 @@ class SkyModel:
             found[..., index, :] = (above - below) / (2 * step)
         return found
 
+    def all_values(self, theta: Array) -> Array:
+        """The theta of `with_all_free`."""
+        free = dict(zip((p.name for p in self.free), theta, strict=True))
+        return np.array([free.get(p.name, p.start) for p in self.parameters], float)
+
+    def variations(self, theta: Array) -> tuple[Array, Array]:
+        """For each parameter of a law, fixed or not: its owner, and the change [channel] of that
+        column if it moves by its spread."""
+        every = self.with_all_free()
+        spreads = np.array([parameter.spread for parameter in every.free])
+        with np.errstate(all="ignore"):
+            changes = every.slopes(self.all_values(theta)) * spreads[:, None]
+        kept = np.isfinite(changes).all(1)
+        kept &= np.array([self.components[owner].law is not None for owner in every.owners], bool)
+        return every.owners[kept], changes[kept]
+
     def derivatives(self, theta: Array) -> Array:
         """[..., parameter, channel, component]: dA / dtheta."""
         return np.asarray(

@@ -41,10 +41,7 @@ class Moment:
 
 def all_moments(model: SkyModel, theta: Array) -> list[Moment]:
     """Of every parameter of every continuum law, fitted or fixed, lowest orders first."""
-    values = {p.name: p.start for p in model.parameters}
-    values |= {p.name: value for p, value in zip(model.free, theta, strict=True)}
-    model = model.with_all_free()
-    pivot = np.array([values[p.name] for p in model.free])
+    model, pivot = model.with_all_free(), model.all_values(theta)
     steps = STEP * np.diag([p.spread for p in model.free])
     found = []
     for order, (owner, entry) in product(range(1, HIGHEST_ORDER + 1), enumerate(model.components)):

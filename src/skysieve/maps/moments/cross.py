@@ -137,7 +137,7 @@ def measure_cross(
         top = min(gain.shape[1], size)
         spectra = np.zeros((len(cmb), size))
         spectra[:, :top] = (layout.noise[:, :top] * gain[:, :top] ** 2)[:, :top]
-        if fine.purify:  # the pixels bring the noise of smaller scales with them
+        if _takes_pixels(layout, fine):  # the pixels bring the noise of smaller scales with them
             spectra[:, top:] = layout.noise[:, -1:] * (gain[:, top - 1 : top] >= 1)
         noise[:, own] = (spread[:, own, None] * spectra) @ hats.T * levels[:, None, :, None]
         live[:, own], group[own] = alive, bins[np.searchsorted(bins, first[own], "right") - 1]
@@ -202,6 +202,12 @@ def _e_weights(stack: Stack, gain: Array, cmb: Array) -> Array:
     return weights
 
 
+def _takes_pixels(layout: Layout, window: Window) -> bool:
+    """Whether only the change of a channel's beam is to go through a transform. One would alias at
+    a hole's edge and turn E into B, and would ring round a source that is as sharp as a pixel."""
+    return window.purify or (layout.same_beam and layout.point_sources is not None)
+
+
 def _masked(stack: Stack, gain: Array, window: Window, cmb: Array, template: Array | None) -> Array:
     """[field, channel, mode] of the channels times gain[channel, ell], and then the window."""
     layout, size = stack.layout, len(window.grid.modes(window.lmax).ell)
@@ -217,8 +223,7 @@ def _masked(stack: Stack, gain: Array, window: Window, cmb: Array, template: Arr
 
     for channel in np.flatnonzero(gain.any(1)):
         matched = modes.scale(stack.coefficients[channel, :, : len(modes.ell)], gain[channel])
-        if window.purify and gain[channel, -1] >= 1:
-            # Transforms alias at a hole's edge, and turn E into B. So only the change takes one.
+        if _takes_pixels(layout, window) and gain[channel, -1] >= 1:
             own = stack.coefficients[channel, :, : len(modes.ell)]
             found[:, channel] = through(matched - own, stack.values[channel])
         elif window.needs_maps:
