@@ -95,7 +95,8 @@ def array_channels(result: Separation | Path, arrays: Any, unit: str) -> list[Ch
     factors = cmb(preview.frequencies) if unit == "uK_CMB" else np.ones(len(arrays))
     if unit == "uK_CMB" and filters.cmb is not None:  # its column knows of any bandpass
         gains = stored["summary"].get("calibration", {}).get(preview.stokes, {}).get("gain")
-        factors = filters.mixing[:, filters.cmb] / np.exp(gains["value"] if gains else 0)
+        column = filters.mixing[:, filters.cmb] / np.exp(gains["value"] if gains else 0)
+        factors = np.where(column > 0, column, factors)  # a template has no CMB
     where: dict[str, Any] = {"ordering": "ring", "frame": grid.frame and FRAME_NAMES[grid.frame]}
     if grid.has_border and stored["summary"]["settings"]["patch_centre"] is None:
         side = f"{np.degrees(np.sqrt(grid.pixel_area))} deg"

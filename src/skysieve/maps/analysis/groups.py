@@ -29,6 +29,7 @@ from skysieve.maps.fitting.likelihood import ProfileLikelihood
 from skysieve.maps.fitting.misfit import misfit_pattern
 from skysieve.maps.model.mixing import SkyModel
 from skysieve.maps.moments.weights import cmb_weights
+from skysieve.maps.pixels.linear import invert_scaled
 from skysieve.maps.settings import MapSettings
 from skysieve.maps.varying.flatten import Variation
 
@@ -191,7 +192,11 @@ def _calibration_errors(found: Estimation, priors: Array) -> Array:
         information = calibration_information(fit, binned) * np.outer(widths, widths)
         values, vectors = np.linalg.eigh(information)
         response = vectors.T @ response / np.sqrt(1 + np.maximum(values, 0))[:, None]
-    return np.asarray(np.linalg.norm(response, axis=0))
+    # A channel's error can have moved a parameter only from a value that a sky may have.
+    moved, spread = response.T @ response, np.array([p.spread for p in fit.model.free])
+    share = moved @ invert_scaled(moved + fit.covariance + np.diag(spread**2))
+    shift = share @ (fit.theta - fit.model.start)
+    return np.asarray(np.sqrt(np.abs(np.diag(moved - share @ moved)) + shift**2))
 
 
 def _for_sources(found: Estimation) -> Binned:

@@ -78,6 +78,8 @@ class Channel:
         For an image in memory.
     pixel_size : quantity, optional
         For an image with no WCS.
+    template_of : str, optional
+        The name of a foreground. The map is then a template of it alone, at `frequency`.
 
     Examples
     --------
@@ -120,6 +122,7 @@ class Channel:
     frequency_error: float | None = None
     angle_error: Any = None
     polarisation_frame: str | None = None
+    template_of: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

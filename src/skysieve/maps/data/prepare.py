@@ -24,6 +24,7 @@ from skysieve.maps.data.stack import (
     regrid_taper,
     union,
 )
+from skysieve.maps.model.components import with_template_scale
 from skysieve.maps.model.mixing import SkyModel
 from skysieve.maps.pixels.geometry import Flat, Grid
 from skysieve.maps.pixels.masks import fill_depth, grow
@@ -41,14 +42,17 @@ def stokes_groups(observation: Observation, model: SkyModel) -> list[tuple[Obser
     for stokes, rows in (("I", slice(0, 1)), ("QU", slice(-2, None))):
         if stokes not in observation.stokes:
             continue
-        channels = tuple(
-            _rows(c, rows) for c in observation.channels if stokes == "I" or c.polarised
-        )
         components = tuple(c for c in model.components if stokes == "I" or c.polarised)
+        names = {entry.name for entry in components}
+        channels = tuple(
+            _rows(c, rows)
+            for c in observation.channels
+            if (stokes == "I" or c.polarised) and c.band.template_of in (None, *names)
+        )
+        components = tuple(with_template_scale(e, [c.band for c in channels]) for e in components)
         if not 0 < len(components) <= len(channels):
             cause = f"in {stokes} it has {len(channels)} channels for {len(components)} components"
             raise InputError(observation.source, cause, "Add channels, or change the components")
-        names = {entry.name for entry in components}
         pairs = tuple(pair for pair in model.uncorrelated if set(pair) <= names)
         group = replace(observation, channels=channels, stokes=stokes)
         same = components == model.components and group.bands == model.bands

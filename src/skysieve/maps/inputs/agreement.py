@@ -59,8 +59,12 @@ def disagreement(
 
     `cmb` [bin] is the power that the fit gives to the CMB, if that is one of its components.
     """
+    sky = np.flatnonzero([band.template_of is None for band in group.bands])
+    group = replace(group, channels=tuple(group.channels[index] for index in sky))
+    covariance, shapes = binned.covariance[:, sky[:, None], sky], binned.shapes[..., sky]
+    binned = replace(binned, covariance=covariance, noise=binned.noise[:, sky], shapes=shapes)
     tolerance = np.array([channel.tolerances.get("gain_error", 0) for channel in group.channels])
-    channels, names = _channels(binned, group.bands, mixing, tolerance), group.names
+    channels, names = _channels(binned, group.bands, mixing[sky], tolerance), group.names
     everyone = range(len(names))
     if not len(channels.count):
         return None

@@ -65,7 +65,7 @@ def without_masked_junk(
     Filters that change with scale would spread them over the sky that is kept.
     """
     found = list(channels)
-    own = [i for i, channel in enumerate(channels) if channel.grid.size == len(mask)]
+    own = [i for i, c in enumerate(channels) if c.grid.size == len(mask) and not c.band.template_of]
     if len(own) < 2 or mask.all():
         return found
     inside = np.flatnonzero(mask)[:: np.count_nonzero(mask) // SAMPLES + 1]

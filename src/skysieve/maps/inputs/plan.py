@@ -1,6 +1,6 @@
 """What a channel's description, its header and the built-in constants say, in that order."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from skysieve.core.errors import InputError
@@ -11,6 +11,7 @@ from skysieve.maps.inputs.beams import read_beam
 from skysieve.maps.inputs.instruments import Instrument
 from skysieve.maps.inputs.layers import holds_no_sky, stokes_layers
 from skysieve.maps.inputs.rimo import FREQUENCY_TOLERANCE
+from skysieve.maps.inputs.runfile import plain_name
 from skysieve.maps.inputs.source import Source
 from skysieve.maps.inputs.units import UNIT_CHOICES, Unit, parse_unit, quantity
 from skysieve.maps.model.emission import Bandpass
@@ -37,7 +38,10 @@ class ChannelPlan:
 
     @property
     def name(self) -> str:
-        return self.spec.name or f"{self.band.frequency:.4g} GHz"
+        traced = self.band.template_of
+        return self.spec.name or (
+            f"{traced} template" if traced else f"{self.band.frequency:.4g} GHz"
+        )
 
     @property
     def frame(self) -> str | None:
@@ -157,4 +161,6 @@ def _band(spec: Channel, source: Source, instrument: Instrument | None, file_nam
     if not FREQUENCY_RANGE[0] <= band.frequency <= FREQUENCY_RANGE[1]:
         remedy = "Check its unit: {:g} to {:g} GHz are supported".format(*FREQUENCY_RANGE)
         raise InputError(source.name, f"its frequency is {band.frequency:g} GHz", remedy)
-    return band
+    if spec.template_of is None:
+        return band
+    return replace(band, template_of=plain_name(str(spec.template_of)))

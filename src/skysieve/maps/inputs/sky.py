@@ -48,9 +48,11 @@ def run_model(
     """`components` replace those of the run file, whose tables still apply to any that remain."""
     listed = [components] if isinstance(components, str) else components
     listed = run.components if listed is None else listed
-    chosen = listed is None
+    chosen, ghz = listed is None, [band.frequency for band in bands if band.template_of is None]
     if listed is None:
-        listed = choose_components([band.frequency for band in bands], stokes)
+        listed = choose_components(ghz, stokes)
+        traced = dict.fromkeys(band.template_of for band in bands)
+        listed += [name for name in traced if name and name not in listed]
         journal.note(f"Components chosen from the frequencies: {', '.join(listed)}")
     entries = [_configured(entry, run) for entry in listed]
     names = [entry.name for entry in entries]
@@ -61,13 +63,13 @@ def run_model(
         raise InputError(run.source, f"[{name}] is not one of its components", remedy)
     if chosen and "dust" in names and "dust" not in run.tables:
         place = names.index("dust")
-        entries[place] = _cautious_dust(entries[place], bands, journal)
+        entries[place] = _cautious_dust(entries[place], ghz, journal)
     entries = [_with_patches(entry, patch_nside) for entry in entries]
     return make_model(entries, bands, uncorrelated=run.uncorrelated, source=run.source)
 
 
-def _cautious_dust(dust: Component, bands: Sequence[Bandpass], journal: Journal) -> Component:
-    if fixed := fixed_dust([band.frequency for band in bands]):
+def _cautious_dust(dust: Component, ghz: Sequence[float], journal: Journal) -> Component:
+    if fixed := fixed_dust(ghz):
         listed = " and ".join(f"dust.{name} at {value:g}" for name, value in fixed.items())
         journal.note(f"Too few channels see the dust to fit it, so these are fixed: {listed}")
     return dust.fix(**fixed)

@@ -96,6 +96,9 @@ class Component:
 
 type ComponentLike = str | Law | Component
 
+TEMPLATE_SCALE = SpectralParameter("template_scale", 1.0, 0.5, (0.02, 50.0))
+"""The brightness of a component's template over its own, at the template's frequency."""
+
 _BUILT_IN = (
     Component("cmb", emission.cmb, reference=None, independent=True),
     Component(
@@ -223,6 +226,15 @@ def with_free_column(entry: Component, bands: Sequence[Bandpass]) -> Component:
         for index, band in enumerate(bands)
     )
     return replace(entry, parameters=entries, reference=anchor.frequency)
+
+
+def with_template_scale(entry: Component, bands: Sequence[Bandpass]) -> Component:
+    """With TEMPLATE_SCALE if one of the bands is its template, and without it if none is."""
+    traced = any(band.template_of == entry.name for band in bands)
+    if traced == any(parameter.name == TEMPLATE_SCALE.name for parameter in entry.parameters):
+        return entry
+    kept = tuple(p for p in entry.parameters if p.name != TEMPLATE_SCALE.name)
+    return replace(entry, parameters=kept + (TEMPLATE_SCALE,) * traced)
 
 
 def _from_function(law: Law) -> Component:

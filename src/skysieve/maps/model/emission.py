@@ -63,12 +63,13 @@ class Bandpass:
 
     `transmission` is the response to intensity at each of the rising frequencies `ghz`. A channel
     in uK_RJ holds the mean of the sky's antenna temperature, weighted by transmission times
-    frequency squared.
+    frequency squared. The band of a template sees only the component named by `template_of`.
     """
 
     frequency: float
     ghz: Array | None = None
     transmission: Array | None = None
+    template_of: str | None = None
 
     @classmethod
     def from_bandpass(

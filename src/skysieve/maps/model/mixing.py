@@ -6,17 +6,20 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.core.errors import InputError, suggest
 from skysieve.maps.model.components import (
+    TEMPLATE_SCALE,
     Component,
     ComponentLike,
     SpectralParameter,
     component,
     with_free_column,
+    with_template_scale,
 )
 from skysieve.maps.model.emission import Bandpass, cmb
 
@@ -188,6 +191,14 @@ class SkyModel:
             p.name: p.start if p.status == "fixed" else theta[..., next(places), None]
             for p in entry.parameters
         }
+        scale = values.pop(TEMPLATE_SCALE.name, 0.0)
+        found, owners = self._spectrum(entry, values), [band.template_of for band in self.bands]
+        if not any(owners):
+            return found
+        sky, own = np.transpose([(owner is None, owner == entry.name) for owner in owners])
+        return np.asarray(found * (sky + scale * own))
+
+    def _spectrum(self, entry: Component, values: Mapping[str, Any]) -> Array:
         if entry.law is None:
             return np.concatenate(np.broadcast_arrays(*map(np.atleast_1d, values.values())), -1)
         if entry.kind == "lines":
@@ -219,6 +230,7 @@ def make_model(
     """A checked model. A band may be a frequency in GHz; `source` is named in errors."""
     seen = tuple(band if isinstance(band, Bandpass) else Bandpass(float(band)) for band in bands)
     entries = tuple(with_free_column(component(entry), seen) for entry in components)
+    entries = tuple(with_template_scale(entry, seen) for entry in entries)
     model = SkyModel(entries, seen, tuple(uncorrelated))
     if not entries:
         raise InputError(source, "it names no component", "List some, such as cmb and dust")
@@ -227,12 +239,26 @@ def make_model(
             raise InputError(source, f"it lists '{name}' twice", "Remove or rename one")
     for name in {name for pair in uncorrelated for name in pair} - set(model.names):
         raise InputError(source, f"'{name}' is not a component here", suggest(name, model.names))
+    _check_templates(model, source)
     if len(seen) < len(entries):
         cause = f"{len(entries)} components need as many channels, and there are {len(seen)}"
         raise InputError(source, cause, "Add channels or remove components")
     for index, entry in enumerate(entries):
         _check_column(model, index, entry, source)
     return model
+
+
+def _check_templates(model: SkyModel, source: object) -> None:
+    traced = [band.template_of for band in model.bands if band.template_of is not None]
+    foregrounds = [e.name for e in model.components if e.law is not cmb and e.kind != "free"]
+    for name in traced:
+        if name not in foregrounds:
+            cause = f"template_of = '{name}' is not one of its foregrounds"
+            raise InputError(source, cause, suggest(name, foregrounds))
+        if traced.count(name) > 1:
+            raise InputError(source, f"'{name}' has two templates", "Keep the better one")
+    if len(traced) == len(model.bands):
+        raise InputError(source, "every channel is a template", "Add maps of the sky")
 
 
 def _check_column(model: SkyModel, index: int, entry: Component, source: object) -> None:
