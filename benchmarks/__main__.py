@@ -7,7 +7,18 @@ from pathlib import Path
 
 from benchmarks.measure import apart, print_tables
 
-PARTS = ("observed", "accuracy", "stars_speed", "threads", "maps_speed", "features", "scaling")
+PARTS = (
+    "observed",
+    "accuracy",
+    "fields",
+    "adaptive_psf",
+    "stars_verdict",
+    "stars_speed",
+    "threads",
+    "maps_speed",
+    "features",
+    "scaling",
+)
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measure import Rows, command
+from benchmarks.measure import Rows, command, span
 from benchmarks.referee import CUBES, SHARED, job, referee, scene, score
 
 SEEDS = 3
@@ -47,5 +47,4 @@ def _ranges(scores: Sequence[dict[str, Any]]) -> dict[str, str]:
                 found.setdefault(f"{kind} miss", []).append(abs(value["miss"]))
             else:
                 found.setdefault(key, []).append(value)
-    ends = {key: (f"{min(values):.4g}", f"{max(values):.4g}") for key, values in found.items()}
-    return {key: " to ".join(dict.fromkeys(pair)) for key, pair in ends.items()}
+    return {key: span(values) for key, values in found.items()}

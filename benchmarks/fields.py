@@ -8,6 +8,7 @@ import json
 import runpy
 import shutil
 import tempfile
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,8 +20,10 @@ from typing import Any
 import numpy as np
 from astropy.io import fits
 
-from benchmarks.measure import Rows, Unavailable, command, markdown
-from benchmarks.referee import SHARED, job
+import skysieve
+from benchmarks.measure import Rows, Unavailable, markdown, span
+from benchmarks.referee import SHARED
+from skysieve.stars.model.flags import StarFlag
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "nebula-dim": {"nebula": 1e-16},
@@ -28,20 +31,24 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "nebula-sharp": {"fwhm": 0.45},
     "nebula-blurred": {"fwhm": 1.3},
     "nebula-resampled": {"faults": ("resampled",)},
+    "nfm-sharp": {"ao": (0.18, 0.01, 2.0, 0.05, 1.8, 0.5)},
+    "nfm-poor": {"ao": (0.1, 0.04, 8.0, 0.12, 1.4, 1.1)},
 }
-"""Changes to the settings of `nebula`. Those in `EDITS` change its cube."""
+"""Changes to the settings of the scene that a name begins with. `EDITS` change its cube."""
 
 _COMMON = ("stars", "found")
 _NEBULA = ("halpha_ew_error_68", "halpha_pull_68", "halpha_5sigma", "flux_error_68", "gas_kept")
+_PLAIN = ("scale_blue", "scale_red", "scale_pull", "flux_error_68", "pull_median")
 FIGURES = {
-    "nebula": _NEBULA,
-    "planetaries": ("planetaries_found_of_6",),
-    "nfm": ("scale_blue", "scale_red", "pull_median"),
-    "": ("scale_blue", "scale_red", "flux_error_68", "pull_median", "off_by_10pc_silent"),
+    ("nebula",): _NEBULA,
+    ("planetaries",): ("planetaries_found_of_6",),
+    ("galaxy", "cusp", "catalogue"): ("scale_pull", "flux_error_68", "covered", "unflagged_ghosts"),
+    ("",): _PLAIN,
 }
 """By how a scene's name begins."""
 _HALPHA = slice(128, 133)
 """The planes of `nebula` over which the gas is scored."""
+_FIRST_GHOST, _HARMLESS = 900_000, StarFlag.BLENDED | StarFlag.MOVED
 _HAS_REFERENCE = ("nebula", "nfm", "seam", "saturated")
 
 
@@ -82,22 +89,40 @@ def _add_emission(cube: fits.HDUList, truth: dict[str, Any], rng: np.random.Gene
     truth["flux"] = flux + lines
 
 
-EDITS = {"nebula-damaged": _damage, "nebula-subtracted": _subtract_sky, "nebula-be": _add_emission}
-SCENES = ("nebula", "nebula-faint", "nebula-long", *VARIANTS, *EDITS, "planetaries")
+def _three_pointings(cube: fits.HDUList, truth: dict[str, Any], rng: np.random.Generator) -> None:
+    """The top third is observed again, in other seeing and to another depth."""
+    again = replace(_referee()["SCENES"]["seam"], faults=(), fwhm=1.15, seconds=3600)
+    with tempfile.TemporaryDirectory() as folder:
+        _referee()["make"](again, Path(folder), int(truth["seed"]))
+        for name in ("DATA", "STAT"):
+            cube[name].data[:, 42:] = fits.getdata(Path(folder) / "cube.fits", name)[:, 42:]
+
+
+EDITS = {
+    "nebula-damaged": _damage,
+    "nebula-subtracted": _subtract_sky,
+    "nebula-be": _add_emission,
+    "seam-three": _three_pointings,
+}
+SCENES = (
+    *("nfm", "nfm-sparse", "nfm-wide", "nebula", "nebula-faint", "nebula-long", "seam"),
+    *("saturated", "planetaries", "galaxy", "cusp", "catalogue", *VARIANTS, *EDITS),
+)
 
 
 def scene(work: Path, name: str, seed: int) -> Path:
     """Made once, and kept. The reference is given a cube before it is edited."""
-    folder, referee = work / f"{name}-{seed}", _referee()
+    folder, scenes = work / f"{name}-{seed}", _referee()["SCENES"]
     if (folder / "made").exists():
         return folder
-    own = replace(referee["SCENES"]["nebula"], **VARIANTS.get(name, {}))
-    referee["make"](own if name in VARIANTS | EDITS else referee["SCENES"][name], folder, seed)
+    own = scenes.get(name) or replace(scenes[name.partition("-")[0]], **VARIANTS.get(name, {}))
+    _referee()["make"](own, folder, seed)
     if name.startswith(_HAS_REFERENCE):
-        referee["better"](folder, folder / "better")
-        (folder / "better.json").write_text(json.dumps(referee["score"](folder, folder / "better")))
+        _referee()["better"](folder, folder / "better")
+        figures = _referee()["score"](folder, folder / "better")
+        (folder / "better.json").write_text(json.dumps(figures))
     if name in EDITS:
-        truth = dict(np.load(folder / "truth.npz"))
+        truth = dict(np.load(folder / "truth.npz"), seed=seed)
         with fits.open(folder / "cube.fits", mode="update") as cube:
             EDITS[name](cube, truth, np.random.default_rng(seed))
         np.savez(folder / "truth.npz", **truth)
@@ -105,24 +130,45 @@ def scene(work: Path, name: str, seed: int) -> Path:
     return folder
 
 
-def measure(work: Path, name: str, seed: int) -> dict[str, object]:
-    """A row of figures. The reference's follow in brackets."""
+def score(folder: Path, result: Path) -> dict[str, Any]:
+    """The referee's figures, and those that need the errors and flags which it does not read."""
+    figures, scored = (_referee()[verb](folder, result) for verb in ("score", "measure"))
+    spectra = skysieve.read_result(result)
+    stars = spectra.stars
+    stated = dict(zip(stars["id"], stars["continuum_error"], strict=True))
+    noise = np.pi / 2 / len(spectra.wavelength) / scored["snr"] ** 2  # of a median
+    errors = np.sqrt(np.array([stated[each] for each in scored["id"]]) ** 2 + noise)
+    ends = [np.nanmedian(part) for part in np.array_split(spectra.scale_error, 6)[::5]]
+    ghosts = (stars["id"] >= _FIRST_GHOST) & (stars["flags"] & ~_HARMLESS.value == 0)
+    return figures | {
+        "scale_pull": float(np.max(np.abs(scored.meta["common"][::5] - 1) / ends)),
+        "covered": float(np.mean(np.abs(scored["flux_error"]) <= 2.5 * errors)),
+        "unflagged_ghosts": int(ghosts.sum()),
+    }
+
+
+def measure(work: Path, name: str, seed: int) -> dict[str, float]:
+    """The figures of one seed, and their ratios to the reference's."""
     folder = scene(work, name, seed)
-    shutil.rmtree(folder / "result", ignore_errors=True)
-    with suppress(CalledProcessError):  # a result that is not trusted is still scored
-        command(*job(folder), "--cubes", "--no-report", "--threads", 1, out=folder / "result")
-    own, kept = _referee()["score"](folder, folder / "result"), folder / "better.json"
-    reference = json.loads(kept.read_text()) if kept.exists() else {}
-    row: dict[str, object] = {"scene": name, "seed": seed, "trusted": own["trusted"]}
-    for key in _COMMON + next(keys for start, keys in FIGURES.items() if name.startswith(start)):
-        beside = f" ({reference[key]:g})" if key in reference and key != "found" else ""
-        row[key] = f"{own.get(key, np.nan):g}{beside}"
+    out, files = work / "field-result", (folder / "cube.fits", folder / "catalog.csv")
+    shutil.rmtree(out, ignore_errors=True)
+    with warnings.catch_warnings(action="ignore", category=skysieve.UntrustedWarning):
+        skysieve.extract_spectra(*files, out=out, cubes=name.startswith("nebula"), report=False)
+    own = score(folder, out)
+    keys = _COMMON + next(keys for starts, keys in FIGURES.items() if name.startswith(starts))
+    row = {key: own[key] for key in ("trusted", *keys)}
+    if (kept := folder / "better.json").exists():
+        reference = json.loads(kept.read_text())
+        compared = (key for key in ("stars", "halpha_ew_error_68") if key in reference)
+        row |= {f"{key} over better's": own[key] / reference[key] for key in compared}
     return row
 
 
 def tables(work: Path, seed: int, names: Sequence[str] = SCENES, count: int = 5) -> Iterator[Rows]:
+    """Each figure's range over the seeds."""
     for name in names:
-        yield [measure(work, name, each) for each in range(seed, seed + count)]
+        rows = [measure(work, name, each) for each in range(seed, seed + count)]
+        yield [{"scene": name} | {key: span([row[key] for row in rows]) for key in rows[0]}]
 
 
 if __name__ == "__main__":

@@ -75,6 +75,10 @@ def markdown(rows: Sequence[Mapping[str, object]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def span(values: Sequence[float]) -> str:
+    return " to ".join(dict.fromkeys(f"{end(values):.4g}" for end in (min, max)))
+
+
 def print_tables(part: str, work: Path, seed: int) -> None:
     try:
         for rows in import_module(f"benchmarks.{part}").tables(work, seed):

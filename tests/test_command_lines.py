@@ -36,6 +36,7 @@ def inputs(tmp_path_factory):
     field.catalog["id"][np.argsort(field.catalog["mag"])[:2]] = 10554, 10561
     result = skysieve.extract_spectra(field.cube, field.catalog)
     flux = result.flux
+    fits.writeto(stars / "psf.fits", result.psf_image(field.wavelength[12]))
     for night in (1, 2, 3):
         result.flux = np.float32(np.random.default_rng(night).normal(flux, result.error))
         result.write(stars / f"night{night}", report=False)

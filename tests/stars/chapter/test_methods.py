@@ -6,11 +6,11 @@ from scipy.optimize import minimize, nnls
 from skysieve.core.errors import FitError, InputError
 from skysieve.core.journal import Journal
 from skysieve.report.chapter_figures import listings, plots
-from skysieve.stars.chapter import experiment
 from skysieve.stars.chapter.equations import alpha_from_fwhm
 from skysieve.stars.chapter.lsq_grd import knot_planes, lsq_grd, lsq_grd_fast
 from skysieve.stars.chapter.mixing import Mixing, to_sparse
 from skysieve.stars.chapter.nmf import nmf
+from skysieve.stars.experiment import run as experiment
 from skysieve.stars.pipeline import extract
 from skysieve.stars.settings import StarSettings
 from skysieve.stars.simulate.field import simulate_field

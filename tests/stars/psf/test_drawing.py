@@ -77,6 +77,6 @@ def test_each_spaxel_of_a_mosaic_has_its_own_pointings_psf():
 
 
 def test_empirical_terms_change_the_shape_but_not_the_flux():
-    terms = form_for(3.0).corrections
+    terms = form_for(3.0).corrections(par.EMPIRICAL)
     assert np.linalg.matrix_rank(terms.reshape(len(terms), -1)) >= len(par.EMPIRICAL) - 1
     assert np.all(np.abs(terms.sum(axis=(1, 2))) < 1e-3 * np.abs(terms).sum(axis=(1, 2)))

@@ -89,9 +89,16 @@ def test_a_system_that_breaks_down_is_a_fit_error():
 def test_borrowed_modes_and_a_single_lane_give_the_same_solution():
     flux = np.geomspace(30, 3e4, 60)
     problem, data, _ = sample_problem(flux)
-    other = sample_problem(flux[:50])[0].background
-    background = Background(problem.stars, problem.background.surface, like=other)
-    assert background.modes is other.modes
+    stars, surface = problem.stars, problem.background.surface
+
+    def modes_for(weights):
+        return Background(Stars(stars.stamps, weights, 0 * flux, flux), surface).modes
+
+    unlike = modes_for(stars.weights * np.where(X < 15, 0.1, 1).reshape(SHAPE))
+    assert Background(stars, surface, unlike).modes.bending is not unlike.bending
+    other = modes_for(3 * stars.weights * (1 + 0.1 * np.sin(X).reshape(SHAPE)))
+    background = Background(stars, surface, other)
+    assert background.modes.bending is other.bending
     image = fill(data[:, :1].reshape(*SHAPE, 1))
     alone = Problem(problem.stars, background, image, blank(*SHAPE), PHASE, lanes=1)
     alone.weigh(problem.weights)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skysieve.core.arrays import Array, Flags
+from skysieve.stars.solver.eigenmodes import Eigenmodes
 from skysieve.stars.solver.lanes import blank, fill
 from skysieve.stars.solver.nonnegative import solve_bounded
 from skysieve.stars.solver.problem import Problem
@@ -95,7 +96,7 @@ class _NoBackground(Background):
     def __init__(self, stars: int, shape: tuple[int, ...]) -> None:
         self.surface = Surface(np.zeros((0, *shape), np.float32), max(shape))
         count = len(self.surface)
-        self.bending, self.information = np.zeros(count), np.ones(count)
-        self.modes = np.zeros((count, count), np.float32)
-        self.held = np.zeros((count, 1), np.float32)
+        none = np.zeros((count, count), np.float32)
+        self.modes = Eigenmodes(self.surface.knots, none, none, np.zeros(count), np.ones(count))
+        self.held = none[:0]
         self.absorbed = np.zeros((stars, count), np.float32)

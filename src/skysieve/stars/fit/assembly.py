@@ -21,7 +21,9 @@ from skysieve.stars.psf.tables import Grid
 
 _MOST_ROUNDS, _MOST_CHOICES = 4, 2
 _FEW_ADDED = 0.02
-"""In a large field, adding so small a share of stars cannot change the PSF."""
+"""Adding so small a share of stars cannot change the PSF."""
+_NARROW = 1.08
+"""Over such a range of wavelengths, one band's PSF is a start for all."""
 
 
 def fit_optics_and_stars(bands: Sequence[Band], state: FitState) -> tuple[Descent, Array]:
@@ -36,8 +38,7 @@ def fit_optics_and_stars(bands: Sequence[Band], state: FitState) -> tuple[Descen
     else:
         state = _learn(bands, state)
     descent, from_other_profiles = reconsider_profile(bands, descend(bands, state))
-    descent = _revise_on_all_bands(bands, descent, large=window is not None)
-    return descent, from_other_profiles
+    return _revise_on_all_bands(bands, descent), from_other_profiles
 
 
 def _learn(bands: Sequence[Band], state: FitState) -> FitState:
@@ -90,6 +91,8 @@ def _measured(band: Band, state: FitState) -> FitState:
 
 def _follow_wavelength(bands: Sequence[Band], state: FitState) -> FitState:
     """From one band to a few, which give a start for all."""
+    if bands[-1].wavelength < _NARROW * bands[0].wavelength:
+        return replace(state, bands=state.bands * len(bands))
     few, rough = [bands[index] for index in a_few(bands)], replace(state.bands[0], misfit=0.03)
     state = descend_from_afar(few, replace(state, bands=(rough,) * len(few)), coarse_steps=1).state
     known, wanted = ([each.wavelength for each in some] for some in (few, bands))
@@ -110,7 +113,7 @@ def _fit_whole_field(bands: Sequence[Band], state: FitState) -> FitState:
     return replace(single, bands=state.bands)
 
 
-def _revise_on_all_bands(bands: Sequence[Band], descent: Descent, large: bool) -> Descent:
+def _revise_on_all_bands(bands: Sequence[Band], descent: Descent) -> Descent:
     middle = reference(bands)
     for _ in range(_MOST_ROUNDS):
         state, stars = descent.state, descent.state.stars
@@ -120,7 +123,10 @@ def _revise_on_all_bands(bands: Sequence[Band], descent: Descent, large: bool) -
                 stars = replace(stars, blend_error=revised.stars.blend_error)
             return replace(descent, state=replace(state, stars=stars))
         descent = descend(bands, select(bands[middle], replace(state, stars=revised.stars)))
-        if large and len(revised.stars) - len(stars) < _FEW_ADDED * stars.solved.sum():
+        if (
+            not stars.few
+            and descent.state.stars.solved.sum() < (1 + _FEW_ADDED) * stars.solved.sum()
+        ):
             break
     return descent
 

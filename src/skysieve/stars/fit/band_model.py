@@ -22,7 +22,7 @@ from skysieve.stars.solver.system import BREAKDOWN, Background, Stars
 
 _PLANES_THAT_MATTER = 4
 """Structure that so many planes cannot show is no reason for closer knots."""
-_IDLE_MODES = 0.06
+_IDLE_MODES, _SAME_WIDTH = 0.06, 0.15
 _COARSE_KNOTS = 8
 """In FWHM."""
 _MOST_CELLS = 600
@@ -91,29 +91,29 @@ def fit_band(
     coarse: bool = False,
     seeking: bool = False,
     hold_variances: bool = False,
-    like: Background | None = None,
 ) -> BandModel:
     """Fit the band whose measurements are `state.bands[index]`.
 
     With `coarse` the knots stay far apart, so that they cannot take over the wings of a PSF that is
     still wrong. Pixels that fit badly lose their weight, unless the stars behind them are being
     sought: with `seeking`, stars that have a position prior also take one Gauss-Newton step. With
-    `hold_variances`, the floor and the misfit can only fall. `like` is the background of a fit to
-    nearly the same stars, which saves work.
+    `hold_variances`, the floor and the misfit can only fall.
     """
     measured = state.bands[index]
     design = Design(band, state.optics, state.stars, measured.scale)
     loose = (design.solved.position_prior > 0) & (design.expected > 0) & seeking
     stars, start = design.columns(band_weights(band, measured), loose)
-    spacings = _spacings(design, state.choices.spacing, coarse)
-    problem, level = _solve_roughly(design, stars, start, spacings, measured.level, like)
+    if abs(measured.fwhm / design.fwhm - 1) > _SAME_WIDTH:
+        measured = replace(measured, fwhm=design.fwhm)
+    spacings = _spacings(state, measured.fwhm, coarse)
+    problem, measured = _solve_roughly(design, stars, start, spacings, measured)
     if not loose.any():
         _draw_far_wings(design, problem)
 
     residual = problem.residual[..., 0].astype(float)
     overfitted = state.optics.fits(par.EMPIRICAL) and state.stars.few
     latest = measure_misfit(band, residual, measured, overfitted)
-    measured = replace(tightened(measured, latest) if hold_variances else latest, level=level)
+    measured = tightened(measured, latest) if hold_variances else latest
     weights = _screened_weights(design, residual, measured)
     weights = weights if seeking else robust_weights(residual, weights)
     problem.weigh(in_all_lanes(weights))
@@ -126,9 +126,9 @@ def _tolerance(design: Design) -> float:
     return 0.1 + 1e-3 * len(design.xy)
 
 
-def _spacings(design: Design, chosen: float | None, coarse: bool) -> list[float]:
-    shape, fwhm = design.optics.shape, design.fwhm / design.optics.spaxel.min()
-    widest, *closer = knot_spacings(shape, fwhm, chosen)
+def _spacings(state: FitState, fwhm: float, coarse: bool) -> list[float]:
+    shape, fwhm = state.optics.shape, fwhm / state.optics.spaxel.min()
+    widest, *closer = knot_spacings(shape, fwhm, state.choices.spacing)
     if coarse:
         return [max(widest, _COARSE_KNOTS * fwhm)]
     return [widest, *(each for each in closer if np.prod(shape) / each**2 <= _MOST_CELLS)]
@@ -139,15 +139,14 @@ def _solve_roughly(
     stars: Stars,
     start: Array,
     spacings: list[float],
-    first: int,
-    like: Background | None,
-) -> tuple[Problem, int]:
-    """With ever closer knots until the background stops asking. Also returns the next `first`."""
+    state: BandState,
+) -> tuple[Problem, BandState]:
+    """With ever closer knots until the background stops asking, and where to start next time."""
     weights, residual = in_all_lanes(stars.weights), design.less_stars(design.expected)
     templates, scratch = design.unresolved[None].astype(np.float32), blank(*residual.shape)
     depth = min(1, _PLANES_THAT_MATTER / design.band.depth)
-    for level in range(min(first, len(spacings) - 1), len(spacings)):
-        background = Background(stars, Surface(templates, spacings[level]), like)
+    for level in range(min(state.level, len(spacings) - 1), len(spacings)):
+        background = Background(stars, Surface(templates, spacings[level]), state.modes)
         problem = Problem(stars, background, fill(residual[..., None]), scratch, lanes=1)
         problem.flux[:, 0] = start
         problem.weigh(weights)
@@ -159,7 +158,8 @@ def _solve_roughly(
         level -= 1
     if problem.is_bent()[0]:
         problem.solve(100 * _tolerance(design))
-    return problem, level
+    finer = state.modes and len(state.modes.bending) > len(background.surface)
+    return problem, replace(state, level=level, modes=state.modes if finer else background.modes)
 
 
 def _draw_far_wings(design: Design, problem: Problem) -> None:

@@ -25,7 +25,8 @@ _CLEAR_MISFIT = 0.02
 """It lowers the weights of a few stars so far that the test could pass no correction."""
 _LOOSE_WINGS = 0.003
 """An error of the flux scale. With less, one band is enough to show any halo that matters."""
-_SUSPECT_FREEDOM = 8
+_SUSPECT_FREEDOM, _LUMPY = 8, 60
+"""Effective parameters of a background that may hide a halo, and of one that may fake it."""
 
 
 def choose_psf(band: Band, state: FitState, complete: bool) -> FitState:
@@ -74,11 +75,13 @@ def admit_spatial_terms(band: Band, state: FitState, complete: bool = True) -> O
 
 
 def reconsider_profile(bands: Sequence[Band], best: Descent) -> tuple[Descent, Array]:
-    """Where few stars leave the wings loose, all the bands may show a halo that one did not.
+    """Where few stars leave the wings loose, all the bands may show a halo that one did not,
+    unless their residuals only repeat each other.
 
     Also returns the error [band] of the flux scale that is due to the other profiles' odds.
     """
-    if np.median(best.posterior.scale_errors()) < _LOOSE_WINGS:
+    repeated = len(bands) <= best.posterior.redundancy and not best.state.stars.few
+    if repeated or np.median(best.posterior.scale_errors()) < _LOOSE_WINGS:
         return best, np.zeros(len(bands))
     richer = _other_profiles(bands[reference(bands)], best.state)[1]
     rivals = [best, *(_refitted(bands, best.state, profile) for profile in richer)]
@@ -135,6 +138,10 @@ def _refitted(bands: Sequence[Band], state: FitState, profile: Profile) -> Desce
     optics, band = state.optics, bands[middle := reference(bands)]
     start = optics.with_profile(profile, optics.fwhm(band.wavelength), band.wavelength)
     fitted = descend_from_afar([band], replace(state.on_reference(middle), optics=start), 5)
+    if (lumpiness := _lumpiness(fitted)) > 2:
+        wings = fitted.state.optics.free[fitted.state.optics.free > par.WIDTH]
+        held = fitted.state.optics.freeing(wings, lumpiness**-0.5)
+        fitted = descend([band], replace(fitted.state, optics=held))
     if (terms := np.intersect1d(optics.free, par.EMPIRICAL)).size:
         scales = optics.spread[0, terms] / start.spread[0, terms]
         corrected = replace(fitted.state, optics=fitted.state.optics.freeing(terms, scales))
@@ -146,6 +153,14 @@ def _refitted(bands: Sequence[Band], state: FitState, profile: Profile) -> Desce
     return descend(bands, replace(fitted.state, bands=measured))
 
 
+def _lumpiness(fitted: Descent) -> float:
+    """How many times less the data say of a profile's wings than they seem to.
+
+    Where even its own fit leaves diffuse light with structure, a halo can stand in for the lumps.
+    """
+    return 1 + (np.median([fit.freedom for fit in fitted.fits]).item() / _LUMPY) ** 2
+
+
 def _cost_with_variances(fits: Sequence[BandFit]) -> float:
     return sum(fit.cost(fit.weights) - np.log(fit.weights[fit.weights > 0]).sum() for fit in fits)
 
@@ -153,6 +168,7 @@ def _cost_with_variances(fits: Sequence[BandFit]) -> float:
 def _costs(rivals: Sequence[Descent]) -> Array:
     """Under the variances of the closest fit."""
     closest = min(rivals, key=lambda each: _cost_with_variances(each.fits))
-    weights, redundancy = [fit.weights for fit in closest.fits], closest.posterior.redundancy
+    weights = [fit.weights for fit in closest.fits]
+    redundancy = closest.posterior.redundancy * _lumpiness(closest)
     posteriors = [replace(each.posterior, redundancy=redundancy) for each in rivals]
     return np.array([p.evidence_cost(weights) - p.optics.profile.preference for p in posteriors])

@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from skysieve.core.arrays import Array
 from skysieve.stars.fit.band_model import BandModel
-from skysieve.stars.psf.drawing import convolve
+from skysieve.stars.psf.convolution import convolve
 from skysieve.stars.solver.lanes import LANES, fill
 
 _NEIGHBOURHOOD, _HIDING_AREA = 8.0, 0.8

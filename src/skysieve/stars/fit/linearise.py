@@ -10,8 +10,9 @@ from skysieve.stars.fit.design import Design
 from skysieve.stars.fit.misfit import band_weights, robust_cost
 from skysieve.stars.fit.state import BandState
 from skysieve.stars.psf import parameters as par
-from skysieve.stars.psf.drawing import Psf, cores
+from skysieve.stars.psf.drawing import Psf
 from skysieve.stars.psf.form import Form
+from skysieve.stars.psf.interpolation import Splines
 from skysieve.stars.solver.lanes import LANES, blank, fill
 from skysieve.stars.solver.stamps import Stamps
 
@@ -124,10 +125,11 @@ def _derivatives(design: Design, form: Form, flux: Array, indices: Array) -> Arr
         if np.isin(group, indices).any():
             boxes, change = design.stamps.boxes, Psf.uniform(form.derivative(index), grid, shape)
             add(Stamps(boxes, change.stamps(xy, boxes)[None]), group, terms[:, 1:])
-    best = np.argsort(-flux)[:_BRIGHTEST]
-    for lane in np.flatnonzero(np.isin(indices, par.EMPIRICAL)):
-        table = form.corrections[indices[lane] - par.EMPIRICAL[0]]
-        images[..., lane] = cores(table, grid, shape, xy[best], flux[best])
+    if (lanes := np.flatnonzero(np.isin(indices, par.EMPIRICAL))).size:
+        best, tables = np.argsort(-flux)[:_BRIGHTEST], form.corrections(indices[lanes])
+        splines = Splines(tables, grid.oversampling)
+        cores = splines.images(xy[best], flux[best], grid.core_spaxels, shape)
+        images[..., lanes] = np.moveaxis(cores, 0, 2)
     return images
 
 

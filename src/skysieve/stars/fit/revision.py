@@ -78,10 +78,10 @@ def _settle(
 
     Also returns the share of the stars that each step disturbed. It stops at `goal`.
     """
-    unrest, like, choices = [], None, state.choices
+    unrest, choices = [], state.choices
     for step in range(_HASTY_STEPS if hasty else _MOST_STEPS):
-        model = fit_band(band, state, coarse=hasty, seeking=True, like=like)
-        like, stars, fwhm = model.problem.background, model.measured(), model.design.fwhm
+        model = fit_band(band, state, coarse=hasty, seeking=True)
+        stars, fwhm = model.measured(), model.design.fwhm
         effect = np.hypot(*model.shifts.T) / fwhm * model.flux * _precision(model)
         restless, blend_error = np.count_nonzero(effect > _SETTLED), np.zeros(len(stars))
         if restless <= _CALM * len(effect) or step == _MOST_STEPS - 1:

@@ -11,7 +11,7 @@ from skysieve.core.errors import FitError
 from skysieve.stars.fit.state import FitState
 from skysieve.stars.model.band import Band
 from skysieve.stars.model.star_list import Role, StarList, hosts
-from skysieve.stars.psf.drawing import convolve
+from skysieve.stars.psf.convolution import convolve
 from skysieve.stars.psf.optics import Optics
 from skysieve.stars.solver.inverse import inverse_factor, ranks
 from skysieve.stars.solver.stamps import Stamps

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from skysieve.stars.model.band import Band
 from skysieve.stars.model.star_list import StarList
 from skysieve.stars.psf.optics import Optics
+from skysieve.stars.solver.eigenmodes import Eigenmodes
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class BandState:
     keeps the brightest stars, which no model fits to their noise, from deciding everything."""
     level: int = 0
     """Which of the `knot_spacings` the background uses."""
+    fwhm: float = 0.0
+    """The one that the knots were laid out for. They stay while the PSF changes only a little."""
+    modes: Eigenmodes | None = None
+    """Of the background. Finding them is most of the work of a fit with close knots."""
 
 
 @dataclass(frozen=True)

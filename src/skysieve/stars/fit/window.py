@@ -71,4 +71,6 @@ def out_of_window(learnt: FitState, window: Window, whole: FitState) -> FitState
     )
     if field.regions is not None and optics.fits(par.REGIONS):
         optics = optics.freeing(par.REGIONS[1 : field.regions.max() + 1].ravel())
-    return replace(whole, optics=optics, bands=tuple(replace(b, level=0) for b in learnt.bands))
+    return replace(
+        whole, optics=optics, bands=tuple(replace(b, level=0, modes=None) for b in learnt.bands)
+    )

@@ -1,25 +1,17 @@
 """Stars drawn from the PSF's tables: whole images with all their wings, and the solver's stamps."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy import fft
 
 from skysieve.core.arrays import Array
-from skysieve.core.jit import kernel
-from skysieve.core.numerics import spline_taps
 from skysieve.stars.psf import parameters as par
+from skysieve.stars.psf.convolution import Kernels, spread_over_knots
 from skysieve.stars.psf.form import Form
+from skysieve.stars.psf.interpolation import Splines
 from skysieve.stars.psf.tables import Grid, Table
-from skysieve.stars.solver.lanes import (
-    LANES,
-    first,
-    load_run,
-    multiply_add,
-    padded,
-    spread,
-    store_run,
-)
+from skysieve.stars.solver.lanes import LANES, padded
 from skysieve.stars.solver.stamps import box_starts, boxes_around, places
 
 _SHIFT = 2e-3
@@ -56,14 +48,12 @@ class Psf:
 
         If `exact` is given, only that many of the brightest get the fine table.
         """
-        image = np.zeros(self.shape)
         if not len(xy):
-            return image
-        best = np.sort(np.argsort(-flux)[:exact])
-        for table, share in self._shares(xy):
-            image += cores(table.fine, self.grid, self.shape, xy[best], (flux * share)[best])
-            image += _wings(table.coarse, self.shape, xy, flux * share)
-        return image
+            return np.zeros(self.shape)
+        best, light = np.sort(np.argsort(-flux)[:exact]), flux * self._shares(xy)
+        cores = self._fine.image(xy[best], light[:, best], self.grid.core_spaxels, self.shape)
+        wings = self._wings.convolve(*spread_over_knots(xy, light, self.shape))
+        return np.add(cores, wings, dtype=float)
 
     def stamps(self, xy: Array, boxes: Array) -> Array:
         """The values of `Stamps` for unit stars, [entry]. Boxes must be within the grid's reach."""
@@ -93,7 +83,7 @@ class Psf:
         """[y, x]: a unit star on the middle spaxel, as at `place` or else on average."""
         size, middle, table = 2 * radius + 1, np.full((1, 2), float(radius)), self.tables[0]
         if place is not None:
-            terms = [(each, share[0]) for each, share in self._shares(np.array([place]))]
+            terms = list(zip(self.tables, self._shares(np.array([place]))[:, 0], strict=True))
             table = Table(
                 *(
                     np.sum([getattr(t, part) * n for t, n in terms], axis=0)
@@ -109,17 +99,28 @@ class Psf:
         inner = boxes_around(xy, np.array([self.grid.core_spaxels]), self.shape)
         inner[:, ::2] = np.maximum(inner[:, ::2], boxes[:, ::2])
         inner[:, 1::2] = np.minimum(inner[:, 1::2], boxes[:, 1::2])
-        for table, share in self._shares(xy):
-            _paint(table.coarse, (1, 1), xy, flux * share, boxes, origins, widths, out)
-            _paint(
-                table.fine, self.grid.oversampling, xy, flux * share, inner, origins, widths, out
-            )
+        light = flux * self._shares(xy)
+        self._coarse.paint(xy, light, boxes, origins, widths, out)
+        self._fine.paint(xy, light, inner, origins, widths, out)
 
-    def _shares(self, xy: Array) -> list[tuple[Table, Array]]:
+    def _shares(self, xy: Array) -> Array:
+        """[table, star]."""
         if len(self.tables) == 1:
-            return [(self.tables[0], np.ones(len(xy)))]
+            return np.ones((1, len(xy)))
         shares = self.polynomials @ par.field_terms(np.clip(xy, 0, self.shape[::-1]), self.shape).T
-        return list(zip(self.tables, [*shares, shares[1] ** 2 / 2], strict=True))
+        return np.vstack([shares, shares[1] ** 2 / 2])
+
+    @cached_property
+    def _coarse(self) -> Splines:
+        return Splines([table.coarse for table in self.tables], (1, 1))
+
+    @cached_property
+    def _fine(self) -> Splines:
+        return Splines([table.fine for table in self.tables], self.grid.oversampling)
+
+    @cached_property
+    def _wings(self) -> Kernels:
+        return Kernels(np.array([table.coarse for table in self.tables], np.float32))
 
 
 @dataclass(frozen=True)
@@ -154,84 +155,3 @@ class Mosaic(Psf):
     def beyond(self, xy: Array, flux: Array, boxes: Array) -> Array:
         images = [psf.beyond(xy, flux, boxes) for psf in self.pointings]
         return np.asarray(np.choose(self.regions, images))
-
-
-def cores(fine: Array, grid: Grid, shape: tuple[int, ...], xy: Array, flux: Array) -> Array:
-    """[y, x]: stars drawn with a fine table alone."""
-    image, rows = padded(np.zeros(shape)), np.full(len(xy), shape[1])
-    boxes = boxes_around(xy, np.array([grid.core_spaxels]), shape)
-    _paint(fine, grid.oversampling, xy, flux, boxes, 0 * rows, rows, image)
-    return image[:-LANES].reshape(shape)
-
-
-def convolve(image: Array, kernel: Array, border: int) -> Array:
-    """Convolve with a centred kernel, and cut `border` pixels from each side (or add, if < 0)."""
-    half = len(kernel) // 2
-    # Light may wrap around, as long as it lands on pixels that are cut off.
-    size = [fft.next_fast_len(max(n, n + half - border, len(kernel)), True) for n in image.shape]
-    whole = fft.irfft2(fft.rfft2(image, size) * fft.rfft2(kernel, size), size)
-    rows, columns = (np.arange(half + border, half + n - border) for n in image.shape)
-    return np.asarray(whole.take(rows, 0, mode="wrap").take(columns, 1, mode="wrap"))
-
-
-def _wings(coarse: Array, shape: tuple[int, ...], xy: Array, flux: Array) -> Array:
-    """Stars drawn with a coarse table: spread over their four nearest knots, then convolved."""
-    beyond = max(-xy.min(), (xy - shape[::-1]).max(), 0)
-    border = int(beyond) + 3
-    height, width = shape[0] + 2 * border, shape[1] + 2 * border
-    (first_x, along_x), (first_y, along_y) = (spline_taps(at + border) for at in xy.T)
-    knots = (first_y * width + first_x)[:, None, None] + np.add.outer(width * np.r_[:4], np.r_[:4])
-    light = (flux[:, None] * along_y)[:, :, None] * along_x[:, None, :]
-    points = np.bincount(knots.ravel(), light.ravel(), height * width).reshape(height, width)
-    return convolve(points.astype(np.float32), coarse.astype(np.float32), border)
-
-
-def _paint(
-    table: Array,
-    step: tuple[int, int],
-    xy: Array,
-    flux: Array,
-    boxes: Array,
-    origins: Array,
-    widths: Array,
-    out: Array,
-) -> None:
-    """Add each star's box to a `padded` array, with pixel (x, y) at origin + y * width + x."""
-    steps, shape = np.array(step), np.array(table.shape[::-1])
-    width, height = sizes = -(-shape // steps)
-    whole_table = np.pad(table.astype(np.float32), [(0, n) for n in (sizes * steps - shape)[::-1]])
-    # Sorted by phase, the knots that successive pixels need lie side by side.
-    phases = padded(whole_table.reshape(height, step[1], width, step[0]).transpose(1, 3, 0, 2))
-    knot, taps = spline_taps(shape // 2 + steps * (boxes[:, ::2] - xy))
-    whole, phase = np.divmod(knot[..., None] + np.arange(4), steps[:, None])
-    offsets = phase * np.array([[1], [step[0]]]) * width * height + whole * np.array([[1], [width]])
-    taps[:, 1] *= flux[:, None]
-    offsets, taps = np.ascontiguousarray(offsets), np.ascontiguousarray(taps, np.float32)
-    _interpolate(phases, int(width), offsets, taps, boxes, origins, widths, out)
-
-
-@kernel
-def _interpolate(
-    table: Array,
-    size: int,
-    offsets: Array,
-    taps: Array,
-    boxes: Array,
-    origins: Array,
-    widths: Array,
-    out: Array,
-) -> None:
-    for star in range(len(boxes)):
-        x0, x1, y0, y1 = boxes[star, 0], boxes[star, 1], boxes[star, 2], boxes[star, 3]
-        for x in range(0, x1 - x0, LANES):
-            for y in range(y0, y1):
-                total = spread(0)
-                for row in range(4):
-                    start, line = offsets[star, 1, row] + (y - y0) * size + x, spread(0)
-                    for column in range(4):
-                        knots = load_run(table, start + offsets[star, 0, column])
-                        line = multiply_add(spread(taps[star, 0, column]), knots, line)
-                    total = multiply_add(spread(taps[star, 1, row]), line, total)
-                target = origins[star] + y * widths[star] + x0 + x
-                total = multiply_add(first(total, x1 - x0 - x), spread(1), load_run(out, target))
-                store_run(out, target, total)

@@ -49,15 +49,17 @@ class Form:
 
     @cached_property
     def table(self) -> Table:
-        table = integrate(self.brightness, self.grid, self.profile.symmetric)
+        table = integrate(self.brightness, self.grid, self.profile.symmetric, self._core)
         if not (terms := self.values[par.EMPIRICAL]).any():
             return table
-        pattern = np.tensordot(terms, _patterns(self.grid)[1], 1)
-        return Table(table.coarse, table.fine + self._correction(pattern))
+        return Table(table.coarse, table.fine + self._correction(_pattern(self.grid, *terms)))
 
     def derivative(self, index: int) -> Table:
-        before, after = self.table, self._nudged(index, _NUDGE)
-        return Table((after.coarse - before.coarse) / _NUDGE, (after.fine - before.fine) / _NUDGE)
+        if index not in self._derivatives:
+            before, after = self.table, self._nudged(index, _NUDGE)
+            changes = after.coarse - before.coarse, after.fine - before.fine
+            self._derivatives[index] = Table(*(change / _NUDGE for change in changes))
+        return self._derivatives[index]
 
     def curvature_by_width(self) -> Table:
         """The second derivative, without which a PSF 10% wider than the table's is 1% wrong."""
@@ -67,23 +69,36 @@ class Form:
             (low.fine + high.fine - 2 * self.table.fine) / _WIDE_NUDGE**2,
         )
 
-    @cached_property
-    def corrections(self) -> Array:
-        """[term, y, x]: fine tables of the empirical terms. None of them changes the total flux.
+    def corrections(self, indices: Array) -> Array:
+        """[term, y, x]: fine tables of these empirical terms. None of them changes the total flux.
 
         Each is the profile times a ring and an angular harmonic, so its coefficient is a fraction.
         """
-        return self._correction(_patterns(self.grid)[1])
+        return self._correction(_patterns(self.grid)[1][indices - par.EMPIRICAL[0]])
 
     def _correction(self, pattern: Array) -> Array:
-        envelope = self.brightness(*self.grid.samples) * _patterns(self.grid)[0]
+        envelope = (self._core * _patterns(self.grid)[0]).astype(pattern.dtype)
         mean = np.tensordot(pattern, envelope, 2)[..., None, None] / envelope.sum()
         return self.grid.average((pattern - mean) * envelope)
+
+    @cached_property
+    def _core(self) -> Array:
+        return self.brightness(*self.grid.samples)
+
+    @cached_property
+    def _derivatives(self) -> dict[int, Table]:
+        return {}
 
     def _nudged(self, index: int, step: float) -> Table:
         values = self.values.copy()
         values[index] += step
         return replace(self, values=values).table
+
+
+@lru_cache(maxsize=16)
+def _pattern(grid: Grid, *terms: float) -> Array:
+    """Their sum, in double precision since derivatives are differences of tables."""
+    return np.tensordot(np.array(terms, np.float32), _patterns(grid)[1], 1).astype(float)
 
 
 @lru_cache(maxsize=4)
@@ -102,4 +117,4 @@ def _patterns(grid: Grid) -> tuple[Array, Array]:
         rise = np.tanh(4 * radius) ** order
         for wave in (np.cos(order * angle), np.sin(order * angle)):
             terms += list(np.moveaxis(wide, -1, 0) * rise * wave)
-    return edge**2 * (3 - 2 * edge), np.array(terms)
+    return edge**2 * (3 - 2 * edge), np.array(terms, np.float32)

@@ -4,6 +4,7 @@ Stars are placed on the sky, in square pixels. `positions` gives their spaxels.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -118,7 +119,8 @@ class Optics:
         return np.asarray(self.basis(wavelength) @ self.coefficients)
 
     def form(self, wavelength: float) -> Form:
-        return Form(self.profile, self.at(wavelength), self.grid)
+        kept = self._latest.get(wavelength)
+        return kept[0] if kept else Form(self.profile, self.at(wavelength), self.grid)
 
     def fwhm(self, wavelength: float) -> float:
         """Of the core, in pixels."""
@@ -129,9 +131,18 @@ class Optics:
         return np.asarray(self.fwhm(wavelength) / self.spaxel)
 
     def psf(self, wavelength: float) -> Psf:
-        if self.pointings is None:
-            return Psf.of(self.form(wavelength), self.shape)
-        return Mosaic.across(self.form(wavelength), self.pointings)
+        if kept := self._latest.get(wavelength):
+            return kept[1]
+        form, regions = self.form(wavelength), self.pointings
+        psf = Psf.of(form, self.shape) if regions is None else Mosaic.across(form, regions)
+        self._latest.clear()
+        self._latest[wavelength] = form, psf
+        return psf
+
+    @cached_property
+    def _latest(self) -> dict[float, tuple[Form, Psf]]:
+        """The last one to be tabulated, which the many fits of one band share."""
+        return {}
 
     def columns(self, wavelength: Array) -> dict[str, Array]:
         """The core's `fwhm` in arcsec, and the profile's own description, each [wavelength]."""

@@ -57,8 +57,8 @@ class Grid:
 
     def average(self, sampled: Array) -> Array:
         """A fine table [..., y, x] from brightnesses at `samples`."""
-        along_x, along_y = _axes(self)
-        return np.asarray(along_y[1] @ sampled @ along_x[1].T)
+        along_x, along_y = (axis[1].astype(sampled.dtype, copy=False) for axis in _axes(self))
+        return np.asarray(along_y @ sampled @ along_x.T)
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,15 @@ class Table:
 
 
 def integrate(
-    brightness: Callable[[Array, Array], Array], grid: Grid, symmetric: bool = True
+    brightness: Callable[[Array, Array], Array],
+    grid: Grid,
+    symmetric: bool = True,
+    core: Array | None = None,
 ) -> Table:
-    """Average `brightness(x, y)` over spaxels. If `symmetric`, it equals `brightness(-x, -y)`."""
+    """Average `brightness(x, y)` over spaxels. If `symmetric`, it equals `brightness(-x, -y)`.
+
+    `core` is its value at the grid's samples, if that is known.
+    """
     half = grid.reach + MARGIN
     spaxels = np.arange(-half - 1.0, half + 2)
     rows = spaxels[: half + 3] if symmetric else spaxels
@@ -88,7 +94,7 @@ def integrate(
         slice(half - each.shape[1] // 2, half + each.shape[1] // 2 + 1)
         for each in (refine_y, refine_x)
     )
-    exact = grid.average(brightness(*grid.samples))
+    exact = grid.average(brightness(*grid.samples) if core is None else core)
     return Table(coarse, exact - refine_y @ coarse[rows_near, columns_near] @ refine_x.T)
 
 
@@ -106,4 +112,5 @@ def _operators(step: int, core: int) -> tuple[Array, Array, Array]:
     simpson = np.r_[1, np.tile([4, 2], step // 2)[:-1], 1] / (3 * step)
     average = np.sum([w * np.eye(len(knots), len(samples), k) for k, w in enumerate(simpson)], 0)
     prefilter = np.linalg.inv(spline_matrix(np.arange(len(knots)), len(knots)))
+    prefilter[np.abs(prefilter) < 1e-13] = 0  # products that underflow are a hundred times slower
     return samples, prefilter @ average, prefilter @ spline_matrix(knots + half + 1, 2 * half + 3)

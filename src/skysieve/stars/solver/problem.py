@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from skysieve.core.arrays import Array, Flags
+from skysieve.stars.solver.eigenmodes import RIDGE
 from skysieve.stars.solver.lanes import LANES, blank, fill, weighted_squares
 from skysieve.stars.solver.system import Background, Stars
 
@@ -53,7 +54,7 @@ class Problem:
     @property
     def coefficients(self) -> Array:
         """Those of the `Surface`, [coefficient, lane]."""
-        return np.asarray(self.background.modes @ self.x[self.count :])
+        return np.asarray(self.background.modes.vectors @ self.x[self.count :])
 
     def weigh(self, weights: Array, rescale: bool = True) -> None:
         """Set the weights [y, x, lane]. Call it too after changing them or the residual in place.
@@ -109,7 +110,7 @@ class Problem:
 
     def draw(self, x: Array, image: Array, add: bool) -> None:
         self.background.surface.draw(
-            self._times(self.background.modes, x[self.count :]), image, add
+            self._times(self.background.modes.vectors, x[self.count :]), image, add
         )
         self.stars.stamps.draw(x[: self.count], image, self.phase)
 
@@ -135,17 +136,15 @@ class Problem:
     def freedom(self, depth: float = 1.0) -> Array:
         """[lane]: the background's effective parameters, in data `depth` times as deep."""
         information, prior = self._mode_precisions()
-        background = self.background
         # `information` includes the prior on the templates, which costs the data nothing.
-        measured = np.maximum(
-            1 - background.held.T @ background.modes**2 / background.information, 0
-        )
-        return np.asarray(measured[0] @ (depth * information / (depth * information + prior)))
+        held = np.sum(self.background.held**2, axis=0) / self.background.modes.information
+        measured = np.maximum(1 - held, 0)
+        return np.asarray(measured @ (depth * information / (depth * information + prior)))
 
     def complexity(self) -> Array:
         """[lane]: what the background's bending adds to minus twice the log marginal likelihood."""
         information, prior = self._mode_precisions()
-        bent = self.background.bending > 0
+        bent = self.background.modes.bending > 0
         volume = np.log1p(information[bent] / prior[bent]).sum(axis=0)
         return np.asarray(volume + np.sum(prior * self.x[self.count :] ** 2, axis=0))
 
@@ -157,8 +156,8 @@ class Problem:
         if not self.is_bent().any():
             return None
         background, image = self.background, blank(*self.residual.shape[:2])
-        modes = self.x[self.count :] * (background.bending[:, None] > 0)
-        background.surface.draw(self._times(background.modes, modes), image, add=False)
+        modes = self.x[self.count :] * (background.modes.bending[:, None] > 0)
+        background.surface.draw(self._times(background.modes.vectors, modes), image, add=False)
         return np.multiply(image, np.sqrt(self.weights), out=image)
 
     def wants_closer_knots(self, depth: float = 1.0) -> Flags:
@@ -172,21 +171,21 @@ class Problem:
         So does `noise` [lane], a mode's known power over that of white noise.
         """
         background, gradient = self.background, self.gradient()
-        information = background.information[:, None] * self.depth
+        information = background.modes.information[:, None] * self.depth
         score = gradient[self.count :] - self._times(background.absorbed.T, gradient[: self.count])
         score += self.x[self.count :] / self._mode_variance()
-        bent = (background.bending > 0) & (background.information > 1e-3)
+        bent = (background.modes.bending > 0) & (background.modes.information > 1e-3)
         if not bent.any():
             return
         power = (score**2 / information)[bent] / noise
         live = self.depth > 1e-3
         if pooled and live.sum() >= LANES // 4:
             power /= max(1, np.median(power[len(power) // 3 :, live].mean(axis=0)))
-        prior = _STIFFNESSES[:, None, None] * background.bending[bent, None]
-        shrink = prior / (prior + information[bent])
-        cost = (power * shrink - np.log(shrink)).sum(axis=1)
+        prior = _STIFFNESSES[:, None, None] * background.modes.bending[bent, None]
+        shrink = prior / (prior + information[bent, : self._lanes])
+        cost = (power[:, : self._lanes] * shrink - np.log(shrink)).sum(axis=1)
         cost[0] -= EVIDENCE
-        self.stiffness = _STIFFNESSES[np.argmin(cost, axis=0)]
+        self.stiffness[: self._lanes] = _STIFFNESSES[np.argmin(cost, axis=0)]
 
     def _times(self, matrix: Array, right: Array) -> Array:
         product = matrix @ right[:, : self._lanes]
@@ -195,8 +194,8 @@ class Problem:
     def _mode_precisions(self) -> tuple[Array, Array]:
         """[mode, lane]: from the data, and from the prior."""
         background = self.background
-        information = background.information[:, None] * self.depth
-        return information, background.bending[:, None] * self.stiffness
+        information = background.modes.information[:, None] * self.depth
+        return information, background.modes.bending[:, None] * self.stiffness
 
     def _mode_variance(self) -> Array:
         return np.asarray(1 / np.add(*self._mode_precisions()), np.float32)
@@ -208,13 +207,12 @@ class Problem:
             self.residual, step, self.weights, self._scratch
         )
         flux = self.stars.stamps.collect(self._scratch, self.phase)
-        return np.vstack([flux, self._times(background.modes.T, smooth)])
+        return np.vstack([flux, self._times(background.modes.vectors.T, smooth)])
 
     def _prior(self, x: Array) -> Array:
         background, modes = self.background, x[self.count :]
-        held = background.held * self._times(background.modes, modes)
-        held = self._times(background.modes.T, held)
-        bent = background.bending[:, None] * self.stiffness * modes
+        held = background.held.T @ (background.held @ modes)
+        bent = (background.modes.bending[:, None] * self.stiffness + RIDGE) * modes
         flux = self.stars.prior[:, None].astype(np.float32) * x[: self.count]
         return np.vstack([flux, bent + held], dtype=np.float32)
 

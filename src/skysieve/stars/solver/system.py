@@ -4,10 +4,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from skysieve.core.arrays import Array
 from skysieve.core.errors import FitError
+from skysieve.stars.solver.eigenmodes import RIDGE, Eigenmodes
 from skysieve.stars.solver.inverse import inverse_factor, ranks
 from skysieve.stars.solver.lanes import apply_sparse
 from skysieve.stars.solver.stamps import Stamps
@@ -18,10 +19,6 @@ BREAKDOWN = (
     "Try a catalogue, --psf moffat or a wider --background-spacing."
 )
 
-_RIDGE = 2e-6
-"""Relative to the diagonal. It keeps coincident stars solvable in float32, and biases nothing."""
-_LEAST_BENDING = 1e-9
-"""Modes that bend less than this are planes or templates, but for rounding."""
 _LEAST_CORRELATION = 0.03
 
 
@@ -37,7 +34,7 @@ class Stars:
         normal = stamps.normal(weights)
         self.information = normal.diagonal().astype(float)
         least = 1e-12 * (self.information.max(initial=0) or 1)
-        self.prior = prior + _RIDGE * self.information + least * (self.information < least)
+        self.prior = prior + RIDGE * self.information + least * (self.information < least)
         self.normal = normal + sparse.diags_array(self.prior, format="csr", dtype=np.float32)
         self.factor = inverse_factor(self.normal, ranks(brightness))
         self._transpose = self.factor.T.tocsr()
@@ -70,49 +67,42 @@ class Stars:
 
 
 class Background:
-    """The background's part, in modes that are independent once the stars are eliminated.
+    """The background's part. A template's amplitude is uncertain by about its own size.
 
-    Mode k has precision `information[k]` from the data, and `stiffness * bending[k]` from the
-    prior, so each plane can have its own stiffness at no cost.
-
-    The modes are borrowed from `like`, made for nearly the same stars and weights, if it has the
-    same knots. That changes no solution, only the steps to it and its errors a little.
+    It keeps the modes of an `earlier` fit if they still serve. That changes no solution, only the
+    steps to it and its errors a little.
     """
 
-    def __init__(self, stars: Stars, surface: Surface, like: Background | None = None) -> None:
+    def __init__(self, stars: Stars, surface: Surface, earlier: Eigenmodes | None = None) -> None:
+        size, normal = len(surface), surface.normal(stars.weights)
         coupling = surface.coupling(stars.stamps, stars.weights)
-        absorbed = stars.invert(coupling)
-        if like is not None and like.surface.knots == surface.knots:
-            vars(self).update(vars(like))
-        else:
-            self._find_modes(stars, surface, coupling, absorbed)
-        self.surface: Surface = surface
-        self.absorbed = absorbed[:, : len(surface)] @ self.modes
-        """[star, mode]: the flux that the stars take up when a mode is left out of the model."""
+        absorbed, diagonal = stars.invert(coupling), normal.diagonal().copy()
+        held = np.arange(size - len(surface.templates), size)
+        normal[held, held] += 1
 
-    def _find_modes(self, stars: Stars, surface: Surface, coupling: Array, absorbed: Array) -> None:
-        normal, bending = surface.normal(stars.weights), surface.bending()
-        typical = np.trace(normal[: surface.knots[0] * surface.knots[1]]) / np.trace(bending)
-        # A template's amplitude is uncertain by about its own size. The floor is for blank fields.
-        held = np.full(len(surface), _RIDGE * typical)
-        held[len(surface) - len(surface.templates) :] = 1
         # This form of the Schur complement stays positive although `absorbed` is approximate.
-        left = apply_sparse(stars.normal, absorbed) / 2 - coupling
-        mixed = absorbed[:, : len(surface)].T @ left[:, : len(surface)]
-        reduced = normal + mixed + mixed.T + np.diag(held)
-        reduced += np.diag(_RIDGE * normal.diagonal())
-        try:
-            share, modes = linalg.eigh(typical * bending, reduced + typical * bending)
-        except ValueError as error:
-            raise FitError(BREAKDOWN) from error
-        self._to_modes = modes.T @ (reduced + typical * bending)
-        self.bending = np.where(share < _LEAST_BENDING, 0, share)
-        self.information = np.maximum(1 - share, _RIDGE)
-        self.modes = np.ascontiguousarray(modes, np.float32)
-        self.held = held.astype(np.float32)[:, None]
+        def reduced(right: Array) -> Array:
+            taken = absorbed[:, :size] @ right
+            left = apply_sparse(stars.normal, taken) - coupling[:, :size] @ right
+            return np.asarray(normal @ right + (absorbed.T @ left - coupling.T @ taken)[:size])
+
+        modes = earlier.adapted(reduced) if earlier and earlier.knots == surface.knots else None
+        if modes is None:
+            left = apply_sparse(stars.normal, absorbed) / 2 - coupling
+            mixed = absorbed[:, :size].T @ left[:, :size]
+            try:
+                modes = Eigenmodes.of(surface, normal + mixed + mixed.T, diagonal)
+            except ValueError as error:
+                raise FitError(BREAKDOWN) from error
+        self.surface, self.modes = surface, modes
+        self.held = modes.vectors[held]
+        """[template, mode]: the amplitudes, whose prior has a precision of 1."""
+        self.absorbed = absorbed[:, :size] @ modes.vectors
+        """[star, mode]: the flux that the stars take up when a mode is left out of the model."""
 
     def penalty(self, coefficients: Array, stiffness: float) -> Array:
         """The priors' products among the columns of `coefficients` [coefficient, column]."""
-        modes = self._to_modes @ coefficients
-        bent = modes.T @ (stiffness * self.bending[:, None] * modes)
-        return np.asarray(bent + coefficients.T @ (self.held * coefficients))
+        modes = self.modes.inverse @ coefficients
+        held = coefficients[len(coefficients) - len(self.held) :]
+        precision = stiffness * self.modes.bending + RIDGE
+        return np.asarray(modes.T @ (precision[:, None] * modes) + held.T @ held)
