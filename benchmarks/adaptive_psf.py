@@ -18,8 +18,10 @@ ATMOSPHERES = {
     "poor": (0.1, 0.04, 8.0, 0.12, 1.4),
 }
 """At 5000 Angstrom: Fried's parameter, the floor, and the peak's variance, width and beta."""
-RADIUS, RINGS = 120, (0, 2, 5, 15, 40, 120)
-"""In spaxels."""
+SAMPLING = 2.0
+"""Pixels to a wavelength over the diameter. With fewer, `maoppy` bins a star that is off centre."""
+RADIUS, RINGS = 240, (0, 2, 10, 34, 100, 240)
+"""In pixels. The correction reaches to 34."""
 
 
 def tables(work: Path, seed: int) -> Iterator[Rows]:
@@ -32,13 +34,13 @@ def tables(work: Path, seed: int) -> Iterator[Rows]:
     distance = np.hypot(*np.indices((2 * RADIUS + 1,) * 2) - RADIUS)
     for name, (fried, floor, peak, width, beta) in ATMOSPHERES.items():
         for metres in (5e-7, 9e-7):
-            scale, sampling = (5e-7 / metres) ** 2, muse_nfm.samp(metres)
+            scale = (5e-7 / metres) ** 2
             given = fried * scale**-0.6, scale * floor, scale * peak, width, 1, 0, beta
-            theirs = Psfao((4 * RADIUS,) * 2, system=muse_nfm, samp=sampling)(given)
+            theirs = Psfao((4 * RADIUS,) * 2, system=muse_nfm, samp=SAMPLING)(given)
             theirs = theirs[RADIUS : 3 * RADIUS + 1, RADIUS : 3 * RADIUS + 1]
             uncorrected = 0.0229 * 1.2 * np.pi * (fried * cutoff) ** (-5 / 3)
             cycles = cutoff * muse_nfm.D
-            own = [sampling * cycles, scale * peak, width / cutoff, beta]
+            own = [SAMPLING * cycles, scale * peak, width / cutoff, beta]
             own += [scale * floor * np.pi * cutoff**2, scale * uncorrected, 1e-9, cycles]
             grid = Grid.suiting(1, distance.shape)
             form = Form(AdaptiveOptics(), np.r_[np.zeros(par.WIDTH), np.log(own)], grid)

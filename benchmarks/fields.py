@@ -10,11 +10,9 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from subprocess import CalledProcessError
 from typing import Any
 
 import numpy as np
@@ -153,7 +151,7 @@ def measure(work: Path, name: str, seed: int) -> dict[str, float]:
     out, files = work / "field-result", (folder / "cube.fits", folder / "catalog.csv")
     shutil.rmtree(out, ignore_errors=True)
     with warnings.catch_warnings(action="ignore", category=skysieve.UntrustedWarning):
-        skysieve.extract_spectra(*files, out=out, cubes=name.startswith("nebula"), report=False)
+        skysieve.extract_spectra(*files, out=out, cubes=name.startswith("nebula"))
     own = score(folder, out)
     keys = _COMMON + next(keys for starts, keys in FIGURES.items() if name.startswith(starts))
     row = {key: own[key] for key in ("trusted", *keys)}

@@ -52,7 +52,8 @@ class Scene:
 
 
 def _saturation(scene: Scene) -> None:
-    np.minimum(scene.data, scene.rng.uniform(0.2, 0.7) * np.nanmax(scene.data.mean(0)), scene.data)
+    ceiling = scene.rng.uniform(0.2, 0.7) * np.nanmax(scene.data.mean(0))
+    np.minimum(scene.data, ceiling, out=scene.data)
 
 
 def _seam(scene: Scene) -> None:

@@ -27,6 +27,7 @@ from skysieve.stars.outputs.verdict import judge
 from skysieve.stars.planes.batch import Batch, Refit
 from skysieve.stars.planes.blocks import Block, Chunk
 from skysieve.stars.planes.joint import Keeper, Passes, sample_planes
+from skysieve.stars.planes.tally import Tally
 from skysieve.stars.settings import StarSettings
 
 
@@ -62,14 +63,12 @@ def extract(
             None if settings.filter is None else read_passband(settings.filter, cube.wavelength)
         )
         reader = measure_noise(cube)
-    glow = _glow(reader, catalog, settings, journal)
-    scene = fit_scene(glow.removed_from(reader) if glow else reader, catalog, settings, journal)
-    scene = glow.added_to(scene, cube.wavelength) if glow else scene
-    make_star_table(scene, catalog, settings)  # to refuse options that leave no star, early
     with _cubes(cubes_folder, cube) as keep:
-        with journal.stage("solve planes", cube.shape[0]) as advance:
-            passes = Passes(reader, settings, glow, _other_method(reader, scene, settings), keep)
-            tally = passes.first(scene, advance)
+        solve = partial(_fit_and_solve, reader, catalog, settings, journal, keep)
+        passes, tally = solve(glow := _glow(reader, catalog, settings, journal))
+        # Among few stars, the PSF takes on the shape of whatever gas is in its bands.
+        if not glow and tally.scene.psf_in_doubt and (lines := tally.source().nebular).any():
+            passes, tally = solve(Glow.of_lines_alone(lines, cube.shape[1:]))
         with journal.stage("separate lines"):
             scene, solution = passes.finish(tally)
     with journal.stage("gather"):
@@ -85,6 +84,23 @@ def extract(
         "stars", journal, inputs=inputs, settings=settings, quality=quality
     )
     return spectra
+
+
+def _fit_and_solve(
+    reader: Reader,
+    catalog: Catalog | None,
+    settings: StarSettings,
+    journal: Journal,
+    keep: Keeper | None,
+    glow: Glow | None,
+) -> tuple[Passes, Tally]:
+    """Fit the scene, and solve every plane once."""
+    scene = fit_scene(glow.removed_from(reader) if glow else reader, catalog, settings, journal)
+    scene = glow.added_to(scene, reader.cube.wavelength) if glow else scene
+    make_star_table(scene, catalog, settings)  # to refuse options that leave no star, early
+    with journal.stage("solve planes", reader.cube.shape[0]) as advance:
+        passes = Passes(reader, settings, glow, _other_method(reader, scene, settings), keep)
+        return passes, passes.first(scene, advance)
 
 
 def _glow(

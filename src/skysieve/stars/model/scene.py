@@ -9,7 +9,8 @@ from skysieve.stars.model.band import Band
 from skysieve.stars.model.star_list import Role, StarList
 from skysieve.stars.psf.optics import Optics
 
-_GOOD_FIT = 0.01
+_EXACT_FIT, _GOOD_FIT = 0.003, 0.01
+_PLANE_MISFIT, _MOST_PLANE_MISFIT = 10, 0.1
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,18 @@ class Scene:
     def psf_in_doubt(self) -> bool:
         """A few stars that fit poorly: the wings of their own lines could pass for other light."""
         return self.star_list.few and self.misfit > _GOOD_FIT
+
+    def doubt(self, wavelength: float) -> Array | None:
+        """[y, x]: how far the stars' light in one plane may be from the model's; None if it fits.
+
+        That is far more than in a band: a slicer's slices, for one, differ a little in wavelength.
+        """
+        share = min(_PLANE_MISFIT * (self.misfit - _EXACT_FIT), _MOST_PLANE_MISFIT)
+        if share <= 0:
+            return None
+        flux = np.abs(self.flux.T @ self.blend(np.array([wavelength])))[:, 0]
+        light = self.optics.psf(wavelength).image(self.positions(wavelength), flux)
+        return np.asarray(share * light, np.float32)
 
     def positions(self, wavelength: float) -> Array:
         """[star, 2]."""

@@ -42,6 +42,10 @@ class Glow:
     nebular: Flags
     """[plane]."""
 
+    @classmethod
+    def of_lines_alone(cls, nebular: Flags, shape: tuple[int, ...]) -> Glow:
+        return cls(np.zeros(shape, np.float32), np.zeros(len(nebular), np.float32), nebular)
+
     def removed_from(self, reader: Reader) -> Reader:
         """A reader of the stars alone, to which the planes of the lines are blank."""
         own = {each.name: getattr(reader.cube, each.name) for each in fields(Cube)}

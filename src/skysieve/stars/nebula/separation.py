@@ -60,6 +60,8 @@ def separate_gas(
     images += pedestal
     brightness = np.nansum(images, axis=(1, 2), dtype=float)
     middle = float(np.average(wavelength, weights=brightness**2 + 1e-30))
+    if (doubt := scene.doubt(middle)) is not None:
+        variance += doubt**2
     lines = find_lines(wavelength, planes, brightness)
     fwhm = np.maximum(optics.fwhm_spaxels(middle)[::-1], _LEAST_FWHM)
     views = [(optics.psf(at), scene.positions(at)) for at in (middle, 1.01 * middle)]

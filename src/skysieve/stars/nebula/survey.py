@@ -15,6 +15,8 @@ _REGION, _MOST_REGIONS = 8.0, 16
 _BROAD = 2.0
 """In FWHM: the reach of the mean that is a source's background."""
 _LEAST_EXCESS, _CHANCE = 1.5, 1e-9
+_LEAST_GAP = 6
+"""Fewer planes between two lines are no continuum."""
 _AROUND, _CLEAN = 80, 0.25
 """A plane is compared with this quantile of so many on each side."""
 
@@ -76,6 +78,7 @@ class Survey:
                 usual = np.quantile(power[max(start - _AROUND, 0) : stop + _AROUND], _CLEAN, axis=0)
                 usual = np.maximum(usual, np.median(usual))
                 found[live[start:stop]] |= np.any(power[start:stop] > limit * usual, axis=1)
+        found |= ndimage.binary_closing(found, np.ones(_LEAST_GAP))
         return np.asarray(ndimage.binary_dilation(found) & np.isfinite(self._power[:, 0]))
 
 

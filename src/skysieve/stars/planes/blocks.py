@@ -124,6 +124,14 @@ class Block:
         )
 
     @cached_property
+    def caution(self) -> Array | None:
+        """[y, x, 1]: the factor by which the PSF's faults lessen the significance of a residual."""
+        assert self._stars is not None
+        if (doubt := self.scene.doubt(self.middle)) is None:
+            return None
+        return np.asarray((1 + doubt**2 * self._stars.weights) ** -0.5)[..., None]
+
+    @cached_property
     def _merged(self) -> Array:
         """[y, x]: the stars that are merged with others, at their fluxes in the reference band."""
         optics, stars = self.scene.optics, self.scene.star_list

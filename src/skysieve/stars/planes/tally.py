@@ -85,10 +85,12 @@ class Tally:
         products, voxels, sums = tally_residuals(
             chunk.data, chunk.residual, chunk.weights, chunk.scratch
         )
+        self._neighbours[at] = neighbour_products(chunk.scratch)[:count]
         if not block.nebula.lines:
+            if block.caution is not None:
+                chunk.scratch[:] *= block.caution
             variance = products[:, 0] / np.maximum(voxels, 1)
             self.survey.add(chunk.planes, chunk.scratch, variance, problem.bends())
-        self._neighbours[at] = neighbour_products(chunk.scratch)[:count]
         pixels, lanes = np.divmod(chunk.spikes, LANES)
         self._spikes |= {at.start + lane: pixels[lanes == lane] for lane in set(lanes.tolist())}
         self._from_gas |= {plane: gas.variance for plane, gas in block.gas(chunk.planes)}
