@@ -52,7 +52,7 @@ class Scene:
 
 
 def _saturation(scene: Scene) -> None:
-    ceiling = scene.rng.uniform(0.2, 0.7) * np.nanmax(scene.data.mean(0))
+    ceiling = scene.rng.uniform(0.2, 0.7) * np.nanmax(np.ma.masked_invalid(scene.data).mean(0))
     np.minimum(scene.data, ceiling, out=scene.data)
 
 

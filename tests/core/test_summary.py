@@ -1,3 +1,4 @@
+import queue
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,3 +54,14 @@ def test_messages_are_shown_as_typed_and_only_on_request(capsys):
     Journal().note("quiet")
     Journal(show=True).warn("[bold]star:smile:[/bold]")
     assert capsys.readouterr().err == "warning: [bold]star:smile:[/bold]\n"
+
+
+def test_a_log_is_told_how_far_a_long_stage_has_come(monkeypatch):
+    journal, lines = Journal(show=True), queue.Queue()
+    monkeypatch.setattr("skysieve.core.journal._FIRST_SIGN", 0.001)
+    monkeypatch.setattr("skysieve.core.journal._NEXT_SIGN", 0.001)
+    monkeypatch.setattr(journal, "say", lambda text, style="": lines.put(text))
+    with journal.stage("fit", 4) as advance:
+        advance(1)
+        told = (lines.get(timeout=10) for _ in range(1000))
+        assert "fit... 25%" in told

@@ -1,6 +1,6 @@
 """The order in which the scene is fitted: from one band to all, and from a window to the field."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,27 +24,38 @@ _FEW_ADDED = 0.02
 """Adding so small a share of stars cannot change the PSF."""
 _NARROW = 1.08
 """Over such a range of wavelengths, one band's PSF is a start for all."""
+STEPS = 8
+"""How often `fit_optics_and_stars` advances."""
 
 
-def fit_optics_and_stars(bands: Sequence[Band], state: FitState) -> tuple[Descent, Array]:
+def fit_optics_and_stars(
+    bands: Sequence[Band], state: FitState, advance: Callable[[int], None]
+) -> tuple[Descent, Array]:
     """From a first guess of the optics, and stars that have rough fluxes.
 
     Also returns the error [band] of the flux scale that other profiles allow.
     """
     if window := best_window(bands, state):
         inside = into_window(state, window, bands[reference(bands)].wavelength)
-        learnt = _learn([band.cut(window) for band in bands], inside)
+        learnt = _learn([band.cut(window) for band in bands], inside, advance)
         state = _fit_whole_field(bands, out_of_window(learnt, window, state))
     else:
-        state = _learn(bands, state)
-    descent, from_other_profiles = reconsider_profile(bands, descend(bands, state))
-    return _revise_on_all_bands(bands, descent), from_other_profiles
+        state = _learn(bands, state, advance)
+    advance(1)
+    descent = descend(bands, state)
+    advance(1)
+    descent, from_other_profiles = reconsider_profile(bands, descent)
+    advance(1)
+    descent = _revise_on_all_bands(bands, descent)
+    advance(1)
+    return descent, from_other_profiles
 
 
-def _learn(bands: Sequence[Band], state: FitState) -> FitState:
+def _learn(bands: Sequence[Band], state: FitState, advance: Callable[[int], None]) -> FitState:
     steps: tuple[Step, ...] = _fit_roughly, _split_a_pair, _choose_psf_and_stars, _follow_wavelength
     for step in steps:
         state = step(bands, state)
+        advance(1)
     return state
 
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+from scipy import special
 
-from skysieve.core.arrays import Array
+from skysieve.core.arrays import Array, Flags
 from skysieve.core.errors import InputError
 from skysieve.core.threads import thread_map
 from skysieve.stars.model.band import Band
@@ -23,6 +24,10 @@ _LEAST_COVER = 0.7
 _FEWEST_COMPARED = 4
 _CAUTIOUS_FWHM, _CAUTIOUS_TOLERANCE = 2.5, 0.04
 """For cosmic rays, before there is a PSF or a model."""
+_CELL, _MOST_CELLS = 4, 32
+"""Spaxels along a side of the cells in which planes are compared, and cells along the field."""
+_SPECTRAL_CHANGE, _CHANCE = 0.2, 1e-4
+"""The share of their light by which stars may differ between planes; and of a false excess."""
 
 
 def read_bands(reader: Reader) -> list[Band]:
@@ -72,6 +77,7 @@ def _read(reader: Reader, room: Workspace, section: Array) -> Band | None:
             spikes = reject_spikes(data, residual, weights, sharp, _CAUTIOUS_TOLERANCE, True)
             for array in (data, variance, present):
                 array.reshape(-1)[spikes] = 0
+            share *= _gas_weights(data, variance, present, share > 0)
         share *= np.isin(first + np.arange(LANES), chunk)
         if not (live := np.flatnonzero(share)).size:
             continue
@@ -101,3 +107,26 @@ def _plane_weights(variance: Array) -> Array:
     sample = variance.reshape(-1, LANES)[:: 1 + variance[..., 0].size // 997].T
     typical = [np.median(lane[lane > 0]) if lane.any() else np.inf for lane in sample]
     return np.asarray(1 / np.array(typical), np.float32)
+
+
+def _gas_weights(data: Array, variance: Array, present: Array, live: Flags) -> Array:
+    """[lane]: 1, or less if a plane has light that the others lack, which the PSF would take on."""
+    weights, (ny, nx) = np.ones(LANES, np.float32), data.shape[:2]
+    step = max(_CELL, max(ny, nx) // _MOST_CELLS)
+
+    def cells(image: Array) -> Array:
+        tiled = image[: ny - ny % step, : nx - nx % step].reshape(ny // step, step, -1, step, LANES)
+        return np.asarray(tiled[:, :_CELL, :, :_CELL].sum(axis=(1, 3)).reshape(-1, LANES)[:, live])
+
+    if min(ny, nx) < 2 * step:
+        return weights
+    count = cells(present)
+    if (whole := count.min(axis=1) > _CELL**2 / 2).sum() < _FEWEST_COMPARED:
+        return weights
+    image, noise = cells(data)[whole] / count[whole], cells(variance)[whole] / count[whole] ** 2
+    image -= np.quantile(image, 0.25, axis=0)
+    usual = np.median(image, axis=1, keepdims=True)
+    power = np.mean((image - usual) ** 2 / (noise + (_SPECTRAL_CHANGE * usual) ** 2), axis=0)
+    limit = max(np.quantile(power, 0.25), 1) * special.chdtri(len(image), _CHANCE) / len(image)
+    weights[live] = (limit / np.maximum(power, limit)) ** 2
+    return weights

@@ -158,7 +158,7 @@ def _lumpiness(fitted: Descent) -> float:
 
     Where even its own fit leaves diffuse light with structure, a halo can stand in for the lumps.
     """
-    return 1 + (np.median([fit.freedom for fit in fitted.fits]).item() / _LUMPY) ** 2
+    return float(1 + (np.median([fit.freedom for fit in fitted.fits]) / _LUMPY) ** 2)
 
 
 def _cost_with_variances(fits: Sequence[BandFit]) -> float:

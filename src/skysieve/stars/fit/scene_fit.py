@@ -7,7 +7,7 @@ import numpy as np
 from skysieve.core.arrays import Array
 from skysieve.core.journal import Journal
 from skysieve.core.threads import thread_map
-from skysieve.stars.fit.assembly import fit_optics_and_stars
+from skysieve.stars.fit.assembly import STEPS, fit_optics_and_stars
 from skysieve.stars.fit.bands import read_bands, reference
 from skysieve.stars.fit.contrast import refit_with_contrasts
 from skysieve.stars.fit.descent import Descent
@@ -45,9 +45,9 @@ def fit_scene(
         find_missing=settings.find_missing or catalog is None,
         refine_positions=settings.refine_positions,
     )
-    with journal.stage("fit PSF and stars"):
+    with journal.stage("fit PSF and stars", STEPS) as advance:
         state = FitState(optics, guided, (BandState(),), choices)
-        descent, from_profiles = fit_optics_and_stars(bands, state)
+        descent, from_profiles = fit_optics_and_stars(bands, state, advance)
         descent = refit_with_contrasts(reader, bands, descent)
         scale_errors = np.hypot(descent.posterior.scale_errors()[: len(bands)], from_profiles)
         scene = _scene(bands, descent, alignment, scale_errors)

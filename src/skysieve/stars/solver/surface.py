@@ -117,7 +117,9 @@ class Surface:
         """The thin-plate energy as a matrix. Planes and templates cost nothing."""
         y, x = ([np.diff(np.eye(n), order, axis=0) for order in range(3)] for n in self.knots)
         terms = ((y[2], x[0], 1), (y[1], x[1], 2), (y[0], x[2], 1))
-        energy: Any = sum(count * sparse.kron(a.T @ a, b.T @ b, "csr") for a, b, count in terms)
+        energy: Any = sum(
+            count * sparse.kron(sparse.csr_array(a.T @ a), b.T @ b, "csr") for a, b, count in terms
+        )
         return np.pad(energy.toarray(), (0, len(self.templates)))
 
 
