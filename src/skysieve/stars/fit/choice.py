@@ -13,6 +13,7 @@ from skysieve.stars.fit.linearise import BandFit, linearise
 from skysieve.stars.fit.posterior import Posterior
 from skysieve.stars.fit.state import FitState
 from skysieve.stars.model.band import Band
+from skysieve.stars.model.star_list import Role
 from skysieve.stars.psf import parameters as par
 from skysieve.stars.psf.models import PROFILES
 from skysieve.stars.psf.optics import Optics
@@ -25,6 +26,8 @@ _CLEAR_MISFIT = 0.02
 """It lowers the weights of a few stars so far that the test could pass no correction."""
 _LOOSE_WINGS = 0.003
 """An error of the flux scale. With less, one band is enough to show any halo that matters."""
+_FEWEST_PLACES = 4
+"""With fewer stars, variation over the field would only give each a PSF of its own."""
 _SUSPECT_FREEDOM, _LUMPY = 8, 60
 """Effective parameters of a background that may hide a halo, and of one that may fake it."""
 
@@ -102,7 +105,8 @@ def _spatial_groups(state: FitState, complete: bool) -> Iterator[Array]:
     optics = state.optics
     if optics.regions is not None and optics.regions.any() and not optics.fits(par.REGIONS):
         yield par.REGIONS[1 : optics.regions.max() + 1].ravel()
-    if complete and not state.stars.few and not optics.fits(par.FIELD):
+    enough = np.count_nonzero(state.stars.role == Role.FREE) >= _FEWEST_PLACES
+    if complete and enough and not optics.fits(par.FIELD):
         yield par.FIELD
 
 

@@ -101,9 +101,13 @@ def _read_probes(cube: Cube, most_pixels: int) -> dict[int, Probe]:
 
 
 def _borne_out(probes: list[Probe]) -> bool:
-    """The stars' own lines add to the scatter of bright pixels, so only too little of it counts."""
+    """The stars' own lines add to the scatter of bright pixels, so too much of it counts only
+    against variances that are far off everywhere, as are standard deviations in their place."""
     some = probes[:: 1 + probes[0].counts.size * len(probes) // (8 * _PROBE_VOXELS)]
-    excess = [p.scale(p.faint) > _MOST_EXCESS * p.scale(p.bright) > 0 for p in some]
+    faint, bright = np.transpose([(p.scale(p.faint), p.scale(p.bright)) for p in some])
+    far_off = np.maximum(faint, 1 / np.maximum(faint, _LEAST_SCALE)) > _MOST_EXCESS**2
+    excess = (faint > _MOST_EXCESS * bright) & (bright > 0)
+    excess |= far_off & (bright > np.sqrt(_MOST_EXCESS) * faint)
     scatter = np.median([each.stated_scatter() for each in some])
     return bool(scatter < _MOST_SCATTER and np.mean(excess) <= 0.5)
 
