@@ -37,10 +37,11 @@ VARIANTS: dict[str, dict[str, Any]] = {
 _COMMON = ("stars", "found")
 _NEBULA = ("halpha_ew_error_68", "halpha_pull_68", "halpha_5sigma", "flux_error_68", "gas_kept")
 _PLAIN = ("scale_blue", "scale_red", "scale_pull", "flux_error_68", "pull_median")
+_CONFUSED = ("scale_pull", "flux_error_68", "covered", "ghosts", "unflagged_ghosts")
 FIGURES = {
     ("nebula",): _NEBULA,
     ("planetaries",): ("planetaries_found_of_6",),
-    ("galaxy", "cusp", "catalogue"): ("scale_pull", "flux_error_68", "covered", "unflagged_ghosts"),
+    ("galaxy", "cusp", "catalogue"): _CONFUSED,
     ("",): _PLAIN,
 }
 """By how a scene's name begins."""

@@ -20,7 +20,7 @@ from skysieve.stars.model.band import Band
 from skysieve.stars.psf.tables import Grid
 
 _MOST_ROUNDS, _MOST_CHOICES = 4, 2
-_FEW_ADDED = 0.02
+_FEW_ADDED = 0.05
 """Adding so small a share of stars cannot change the PSF."""
 _NARROW = 1.08
 """Over such a range of wavelengths, one band's PSF is a start for all."""

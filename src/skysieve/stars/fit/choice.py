@@ -1,6 +1,6 @@
 """Choosing the PSF model. One test admits any profile or group of terms: marginal likelihood."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from skysieve.stars.fit.bands import reference
 from skysieve.stars.fit.descent import Descent, descend, descend_from_afar
 from skysieve.stars.fit.linearise import BandFit, linearise
 from skysieve.stars.fit.posterior import Posterior
+from skysieve.stars.fit.seams import split_at_seam
 from skysieve.stars.fit.state import FitState
 from skysieve.stars.model.band import Band
 from skysieve.stars.model.star_list import Role
@@ -28,6 +29,8 @@ _LOOSE_WINGS = 0.003
 """An error of the flux scale. With less, one band is enough to show any halo that matters."""
 _FEWEST_PLACES = 4
 """With fewer stars, variation over the field would only give each a PSF of its own."""
+_LEAST_SEAM = 0.08
+"""A smaller step in ln(FWHM) is left to the variation over the field."""
 _SUSPECT_FREEDOM, _LUMPY = 8, 60
 """Effective parameters of a background that may hide a halo, and of one that may fake it."""
 
@@ -71,10 +74,32 @@ def _corrected(wide: Posterior, state: FitState) -> Optics:
 
 def admit_spatial_terms(band: Band, state: FitState, complete: bool = True) -> Optics | None:
     """The optics with those terms of position free that the band calls for, if there are any."""
-    for group in _spatial_groups(state, complete):
-        if optics := _admitting(_widened(band, state, group), state.optics, group):
-            return optics
-    return None
+    optics = state.optics
+    if optics.regions is not None and optics.pointings is None:
+        group = par.REGIONS[1 : optics.regions.max() + 1].ravel()
+        if by_depth := _admitting(_widened(band, state, group), optics, group):
+            return by_depth
+    enough = np.count_nonzero(state.stars.role == Role.FREE) >= _FEWEST_PLACES
+    if not complete or not enough or optics.fits(par.FIELD):
+        return None
+    wide = _widened(band, state, par.FIELD)
+    if not (smooth := _admitting(wide, optics, par.FIELD)):
+        return None
+    return _with_seam(band, state, _gain(wide, optics, smooth)) or smooth
+
+
+def _with_seam(band: Band, state: FitState, to_beat: float) -> Optics | None:
+    """The optics with one more pointing, if that gains clearly more."""
+    if (regions := split_at_seam(fit_band(band, state))) is None:
+        return None
+    optics, group = state.optics, par.REGIONS[regions.max()]
+    state = replace(state, optics=replace(optics, regions=regions))
+    wide = _widened(band, state, group)
+    split = _admitting(wide, state.optics, group)
+    if not split or _gain(wide, state.optics, split) < to_beat + EVIDENCE:
+        return None
+    moved = split.moved(wide.restricted(split).step()[0]).at(band.wavelength)
+    return split if abs(moved[group[0]]) > _LEAST_SEAM else None
 
 
 def reconsider_profile(bands: Sequence[Band], best: Descent) -> tuple[Descent, Array]:
@@ -101,15 +126,6 @@ def reconsider_profile(bands: Sequence[Band], best: Descent) -> tuple[Descent, A
     return best, np.sqrt(variance)
 
 
-def _spatial_groups(state: FitState, complete: bool) -> Iterator[Array]:
-    optics = state.optics
-    if optics.regions is not None and optics.regions.any() and not optics.fits(par.REGIONS):
-        yield par.REGIONS[1 : optics.regions.max() + 1].ravel()
-    enough = np.count_nonzero(state.stars.role == Role.FREE) >= _FEWEST_PLACES
-    if complete and enough and not optics.fits(par.FIELD):
-        yield par.FIELD
-
-
 def _widened(band: Band, state: FitState, group: Array) -> Posterior:
     """The fit linearised in more parameters than are free."""
     wider = replace(state, optics=state.optics.freeing(group))
@@ -118,11 +134,16 @@ def _widened(band: Band, state: FitState, group: Array) -> Posterior:
 
 def _admitting(wide: Posterior, optics: Optics, group: Array) -> Optics | None:
     """`optics` with `group` free, if that is clearly likelier than without."""
+    trials = [optics.freeing(group, scale) for scale in _PRIOR_SCALES]
+    gains = [_gain(wide, optics, each) for each in trials]
+    return trials[np.argmax(gains)] if max(gains) > EVIDENCE else None
+
+
+def _gain(wide: Posterior, simpler: Optics, richer: Optics) -> float:
+    """In twice the log marginal likelihood."""
     weights = [fit.weights for fit in wide.fits]
-    trials = [optics, *(optics.freeing(group, scale) for scale in _PRIOR_SCALES)]
-    costs = np.array([wide.restricted(each).evidence_cost(weights) for each in trials])
-    costs[0] -= EVIDENCE
-    return trials[best] if (best := int(np.argmin(costs))) else None
+    before, after = (wide.restricted(each).evidence_cost(weights) for each in (simpler, richer))
+    return before - after
 
 
 def _other_profiles(band: Band, state: FitState) -> tuple[list[Profile], list[Profile]]:

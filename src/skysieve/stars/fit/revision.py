@@ -44,14 +44,16 @@ _OUTSHINES, _ONE_PLACE = 2.5, 0.1
 def revise_stars(band: Band, state: FitState, refit: bool = False) -> tuple[FitState, bool]:
     """Also returns whether the stars changed enough to matter to the PSF.
 
-    With `refit`, the optics follow the stars as they are added.
+    With `refit`, the optics follow the stars as they are added, and a later revision is left to
+    settle the last few.
     """
     tried, changed, count, last = np.empty((0, 2)), False, len(state.stars), False
     growing, choices = bool(state.stars.found.all()) and count > _MANY, state.choices
+    calm = _GROWING if refit else _CALM
     for remaining in range(_MOST_ROUNDS, -1, -1):
         last = last or not remaining
-        model, state, unrest = _settle(band, state, _CALM if last else _ROUGH, growing and not last)
-        changed = changed or max(unrest) > _CALM
+        model, state, unrest = _settle(band, state, calm if last else _ROUGH, growing and not last)
+        changed = changed or max(unrest) > calm
         if last:
             break
         if choices.refine_positions:
@@ -60,9 +62,9 @@ def revise_stars(band: Band, state: FitState, refit: bool = False) -> tuple[FitS
             if loosened:
                 continue
         xy, flux = _detect(model, tried) if choices.find_missing else (tried[:0], np.empty(0))
-        if not len(xy) and unrest[-1] <= _CALM:
+        if not len(xy) and unrest[-1] <= calm:
             break
-        tried, last = np.vstack([tried, xy]), len(xy) <= _CALM * len(model.flux)
+        tried, last = np.vstack([tried, xy]), len(xy) <= calm * len(model.flux)
         growing = len(xy) > max(_GROWING * len(model.flux), _MANY)
         state = replace(state, stars=_admit(state.stars, xy, flux, model.design.fwhm))
         if refit and len(xy):

@@ -58,7 +58,7 @@ def into_window(state: FitState, window: Window, wavelength: float) -> FitState:
 
 def out_of_window(learnt: FitState, window: Window, whole: FitState) -> FitState:
     """The optics that were `learnt` in the window, for the `whole` field and its stars."""
-    optics, field = learnt.optics.without(par.FIELD), whole.optics
+    optics, field = learnt.optics.without(np.r_[par.FIELD, par.REGIONS.ravel()]), whole.optics
     points = np.array([[0.0, 0], [1, 0], [0, 1]])
     before = par.field_terms(points - [window[1].start, window[0].start], optics.shape)[:, :3]
     to_field = np.linalg.solve(par.field_terms(points, field.shape)[:, :3], before)
@@ -69,8 +69,6 @@ def out_of_window(learnt: FitState, window: Window, whole: FitState) -> FitState
     optics = replace(
         optics, coefficients=coefficients, shape=field.shape, grid=grid, regions=field.regions
     )
-    if field.regions is not None and optics.fits(par.REGIONS):
-        optics = optics.freeing(par.REGIONS[1 : field.regions.max() + 1].ravel())
     return replace(
         whole, optics=optics, bands=tuple(replace(b, level=0, modes=None) for b in learnt.bands)
     )

@@ -13,8 +13,9 @@ _FLAT, _LEAST_TOP, _LEAST_SHARE = 0.98, 6, 0.12
 """A flat top has this many spaxels within that of the peak, and this share of those above half of
 it. An unclipped star has about 0.03."""
 _LEAST_PEAK = 100
-"""In the sky's noise. No detector saturates lower."""
+"""In the sky's noise. Noise could flatten a lower top."""
 _FEWEST_TIES = 3
+"""For each spaxel that has the next value, since rounded data tie at every one."""
 _MARGIN = 0.7
 """Of the ceiling: what is clipped in brighter planes, and what is no longer linear."""
 
@@ -26,7 +27,9 @@ def find_clipped(cube: Cube) -> Flags:
     # A cosmic ray is in only one of two planes.
     images = thread_map(lambda at: np.nan_to_num(cube.read(at, at + 2)[0].min(axis=0)), planes)
     highest = max(image.max() for image in images)
-    recurs = sum(np.count_nonzero(image == highest) for image in images) >= _FEWEST_TIES
+    below = max(image.max(where=image < highest, initial=-np.inf) for image in images)
+    ties = [sum(np.count_nonzero(image == top) for image in images) for top in (highest, below)]
+    recurs = ties[0] >= _FEWEST_TIES * ties[1] > 0
     clipped = np.zeros(cube.shape[1:], bool)
     for image in images:
         sample = image.ravel()[:: 1 + image.size // 5000]
@@ -35,11 +38,8 @@ def find_clipped(cube: Cube) -> Flags:
         sky, noise = np.median(sample), np.sqrt(robust_variance(np.diff(sample)) / 2)
         light = image - sky
         peak = light.max()
-        if (
-            noise
-            and peak > _LEAST_PEAK * noise
-            and ((recurs and image.max() == highest) or _is_flat(light))
-        ):
+        at_ceiling = recurs and image.max() == highest
+        if noise and (at_ceiling or (peak > _LEAST_PEAK * noise and _is_flat(light))):
             clipped |= _joined(light > _MARGIN * peak, light > _FLAT * peak)
     return clipped
 
