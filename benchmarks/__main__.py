@@ -13,6 +13,7 @@ PARTS = (
     "fields",
     "adaptive_psf",
     "stars_verdict",
+    "real_speed",
     "stars_speed",
     "threads",
     "maps_speed",

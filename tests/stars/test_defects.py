@@ -94,7 +94,9 @@ def test_a_nebula_is_followed_however_far_apart_the_knots():
     field = field_with(nebula=60.0)
     line = np.argmax(field.nebula[0])
     assert rms(pulls(field, extracted(nebula=60.0))[:, line]) < 1.4
-    assert rms(pulls(field, run(field.cube, field.catalog, background_spacing=60))[:, line]) < 1.4
+    stiff = run(field.cube, field.catalog, background_spacing=60)
+    assert rms(pulls(field, stiff)[:, line]) < 1.4
+    assert_honest(field, stiff)  # the gas has not bent the PSF
 
 
 @pytest.mark.parametrize(

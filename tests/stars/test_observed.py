@@ -109,6 +109,21 @@ def test_erratic_variances_and_an_empty_plane_do_no_harm():
     assert np.median(spectra.error[:, 1:]) < 1.08 * np.median(clean.error)
 
 
+def test_standard_deviations_in_place_of_variances_are_noticed():
+    field = field_with()
+    data, variance = voxels_of(field)
+    spectra = run(cube_of(field, data, np.sqrt(variance)), field.catalog)
+    assert_honest(field, spectra)
+    assert "contradicts its variances" in " ".join(spectra.summary["notes"])
+    errors = [each.error[np.argmax(each.flux[:, 0])].mean() for each in (spectra, extracted())]
+    assert 0.9 < errors[0] / errors[1] < 1.6
+
+
+def test_a_few_stars_follow_a_psf_that_varies_over_the_field():
+    field = field_with(stars=8, field_variation=0.2)
+    assert_honest(field, run(field.cube, field.catalog), least_stars=6, within=0.2)
+
+
 def test_a_saturated_star_is_measured_from_its_wings_and_harms_no_other():
     field = field_with()
     data, variance = voxels_of(field)
@@ -128,16 +143,25 @@ def test_a_ceiling_that_calibration_has_blurred_is_found():
     assert np.all(find_clipped(open_cube(cube))[(data > ceiling).any(axis=0)])
 
 
-@pytest.mark.parametrize("mapped", [False, True])
-def test_each_pointing_of_a_mosaic_has_its_own_psf(mapped):
+def test_a_low_ceiling_is_found_and_rounded_data_have_none():
+    cube = draw([(20, 20, 4e3)], (40, 40), seeing(0.8))
+    data = cube["DATA"].data
+    cube["DATA"].data = np.round(data / 20)
+    assert not find_clipped(open_cube(cube)).any()
+    cube["DATA"].data = np.minimum(data, 100)
+    assert find_clipped(open_cube(cube))[20, 20]
+
+
+@pytest.mark.parametrize("shown_by", ["noise", "map", "stars"])
+def test_each_pointing_of_a_mosaic_has_its_own_psf(shown_by):
     sharp, wide = field_with(fwhm=0.55, noise=0), field_with(fwhm=0.85, noise=0)
     right = np.indices((44, 44))[1] > 23
     light = np.where(right, voxels_of(wide)[0], voxels_of(sharp)[0])
-    variance = (30 + 0.3 * light) * (1 if mapped else 1 + 2 * right)
+    variance = (30 + 0.3 * light) * (1 + 2 * right if shown_by == "noise" else 1)
     cube = cube_of(sharp, np.random.default_rng(0).normal(light, np.sqrt(variance)), variance)
-    spectra = run(cube, sharp.catalog, exposure_map=1 + right if mapped else None)
+    spectra = run(cube, sharp.catalog, exposure_map=1 + right if shown_by == "map" else None)
     assert_honest(sharp, spectra)
-    assert np.mean(spectra.pointings == right) > 0.995
+    assert np.mean(spectra.pointings == right) > (0.97 if shown_by == "stars" else 0.995)
     peaks = [skysieve.StarResult.psf_image(spectra, 6500, x, 20).max() for x in (5, 40)]
     assert peaks[0] / peaks[1] == pytest.approx((0.85 / 0.55) ** 2, rel=0.1)
 
