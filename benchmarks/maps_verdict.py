@@ -4,14 +4,18 @@
 
 Odd seeds have a user's mistake or an effect that the model lacks. A result is wrong if any holds:
 
-- map: inside the mask, the CMB map's rms difference from the truth is over 3 of its errors;
+- map: inside the mask, the CMB map's rms difference from the truth is over 3 of its errors,
+  with its calibration error added in quadrature;
+- foreground: the same of another map, less its offset and dipole, if that is over 5% of its rms;
 - index: a fitted parameter is off by more than 5 of its errors, with its calibration error and any
   true spread over the sky added in quadrature;
-- power: the pulls of the CMB's TT or EE bands have an rms over 3, or a mean over 5 of its errors.
+- power: the pulls of the CMB's TT or EE bands have an rms over 3, or a mean over 5 of its errors;
+- r: the tensor-to-scalar ratio, which is 0, is off by more than 5 of its errors.
 """
 
 import argparse
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -28,7 +32,7 @@ from skysieve.maps.inputs.load import load_inputs
 from skysieve.maps.model import emission
 from skysieve.maps.outputs.result import Separation
 from skysieve.maps.pipeline import separate
-from skysieve.maps.simulate.fields import cmb_spectra, power_law_field
+from skysieve.maps.simulate.fields import cmb_spectra, power_law_field, white_modes
 from skysieve.maps.simulate.settings import SkySimulation
 from skysieve.maps.simulate.sky import SimulatedSky, simulate_sky, smooth
 
@@ -129,6 +133,37 @@ def _varying_indices(scene: Scene) -> None:
     scene.sky = replace(scene.sky, settings=other.settings)
 
 
+def _red_noise(scene: Scene) -> None:
+    grid = scene.sky.grid
+    knee, ell = scene.rng.uniform(0.1, 0.5) * grid.lmax, grid.modes().ell
+    shape = np.sqrt(grid.pixel_area) * knee / np.maximum(ell, 0.05 * grid.lmax)
+    for own, rms in zip(scene.values, scene.sky.rms[:, 0], strict=True):
+        own += rms * grid.synthesise(white_modes(grid, scene.rng, len(own)) * shape)
+
+
+def _wider_beam(scene: Scene) -> None:
+    channel, grid = scene.pick(), scene.sky.grid
+    signal, pixel = scene.sky.signal[channel], np.degrees(np.sqrt(grid.pixel_area)) * 60
+    scene.values[channel] += smooth(grid, signal, Beam(scene.rng.uniform(0.3, 1) * pixel)) - signal
+
+
+def _wrong_frequency(scene: Scene) -> None:
+    channel = scene.pick()
+    ghz = scene.sky.model.frequencies[channel] * scene.rng.uniform(0.95, 1.05)
+    scene.keys[channel]["frequency"] = f"{ghz} GHz"
+
+
+def _wrong_convention(scene: Scene) -> None:
+    """The sign of U; in intensity, NESTED pixels or an image that is upside down."""
+    own, grid = scene.values[scene.pick()], scene.sky.grid
+    if len(own) > 1:
+        own[-1] *= -1
+    elif grid.has_border:
+        own[0] = own[0].reshape(grid.shape)[::-1].ravel()
+    else:
+        own[0] = own[0, grid.base.nest2ring(np.arange(grid.size))]
+
+
 FAULTS: dict[str, Callable[[Scene], None]] = {
     "a wrong prefix": _wrong_prefix,
     "CMB units given as RJ": _cmb_units,
@@ -143,6 +178,10 @@ FAULTS: dict[str, Callable[[Scene], None]] = {
     "unmodelled free-free": _free_free,
     "point sources": _point_sources,
     "unmodelled varying indices": _varying_indices,
+    "1/f noise that is not stated": _red_noise,
+    "a beam wider than stated": _wider_beam,
+    "a frequency off by up to 5%": _wrong_frequency,
+    "a wrong ordering or sign of U": _wrong_convention,
 }
 
 
@@ -195,12 +234,24 @@ def run(scene: Scene) -> Separation:
 
 def misses(scene: Scene, result: Separation) -> Iterator[str]:
     """The rules that the result breaks."""
-    sky, beam = scene.sky, result.descriptions["cmb"].beam
-    truth = smooth(sky.grid, sky.sources[:, 0], Beam(beam)) if beam else sky.sources[:, 0]
-    pulls = (result.maps["cmb"] - truth) / result.errors["cmb"]
-    judged = np.isfinite(result.maps["cmb"]) & (True if scene.mask is None else scene.mask)
-    if not (rms := np.mean(pulls[judged] ** 2) ** 0.5) <= 3:
-        yield f"map {rms:.3g}"
+    sky = scene.sky
+    for name, truth in zip(sky.model.names, sky.sources.swapaxes(0, 1), strict=True):
+        if beam := result.descriptions[name].beam:
+            truth = smooth(sky.grid, truth, Beam(beam))
+        seen = np.isfinite(result.maps[name]).all(0) & (True if scene.mask is None else scene.mask)
+        miss, harmless = (result.maps[name] - truth)[:, seen], 0.0
+        common = result.summary["quality"][sky.stokes]["calibration_error"][name]
+        errors = np.hypot(result.errors[name][:, seen], common)
+        if name != "cmb":
+            scale = errors.max(0)
+            low = np.c_[np.ones(seen.sum()), sky.grid.positions(np.flatnonzero(seen))]
+            miss -= (low @ np.linalg.lstsq(low / scale[:, None], (miss / scale).T)[0]).T
+            harmless = 0.05 * truth[:, seen].std()
+        rms = np.mean((miss / errors) ** 2) ** 0.5
+        if not (rms <= 3 or miss.std() < harmless):
+            yield f"{name} map {rms:.3g}"
+    if (found := result.summary["b_modes"]) and abs(found["r"]["value"]) > 5 * found["r"]["error"]:
+        yield f"r {found['r']['value'] / found['r']['error']:.3g}"
     for name, value in sky.truth.items():
         found = result.parameters[name]
         error = np.linalg.norm(
@@ -211,24 +262,29 @@ def misses(scene: Scene, result: Separation) -> Iterator[str]:
     column = "cmb" if sky.stokes == "I" else "cmb_ee"
     table, windows = result.power.table, result.power.windows[column]
     theory = windows @ cmb_spectra(np.arange(windows.shape[1]))[int(sky.stokes != "I")]
-    pulls = np.array((table[column].value - theory) / table[f"{column}_error"].value)
-    pulls = pulls[np.isfinite(pulls)]
-    if len(pulls) and (np.mean(pulls**2) > 9 or abs(pulls.sum()) > 5 * len(pulls) ** 0.5):
+    kept = np.isfinite(table[column].value)
+    errors, covariance = table[f"{column}_error"].value[kept], result.power.covariances[column]
+    pulls = (table[column].value - theory)[kept] / errors
+    spread = np.sqrt(1 / errors @ covariance[np.ix_(kept, kept)] @ (1 / errors))
+    if len(pulls) and not (np.mean(pulls**2) <= 9 and abs(pulls.sum()) <= 5 * spread):
         yield f"power {np.mean(pulls**2) ** 0.5:.3g}"
 
 
-def judge(seed: int) -> tuple[str, str, str]:
-    """The scene's fault, its outcome, and the details."""
+def judge(seed: int) -> tuple[str, str, str, tuple[object, ...], float]:
+    """The scene's fault, its outcome, the details, its kind, and the seconds that it took."""
     scene, fault = draw(seed)
-    about = f"{scene.sky.settings.preset}, {len(scene.keys[0]) > 2 + scene.sky.grid.has_border}"
-    about = about.replace("True", "noise stated").replace("False", "noise estimated")
+    stated = any(key.startswith("noise") for key in scene.keys[0])
+    kind = scene.sky.settings.preset, scene.sky.grid.size
+    about = "{}, {} pixels, noise {}".format(*kind, "stated" if stated else "estimated")
+    start = time.process_time()
     try:
         result = run(scene)
     except (FitError, InputError) as error:
-        return fault, "refused", f"{about}: {error}"
+        return fault, "refused", f"{about}: {error}", kind, time.process_time() - start
+    seconds = time.process_time() - start
     broken, problems = list(misses(scene, result)), result.summary["problems"]
     outcome = f"{'wrong' if broken else 'right'}, {'distrusted' if problems else 'trusted'}"
-    return fault, outcome, f"{about}: {'; '.join(broken + problems)}"
+    return fault, outcome, f"{about}: {'; '.join(broken + problems)}", kind, seconds
 
 
 OUTCOMES = ("right, trusted", "right, distrusted", "wrong, distrusted", "wrong, trusted", "refused")
@@ -236,14 +292,20 @@ OUTCOMES = ("right, trusted", "right, distrusted", "wrong, distrusted", "wrong, 
 
 def table(seeds: range) -> Rows:
     counts: Counter[tuple[str, str]] = Counter()
+    times = defaultdict(list)
     for seed in seeds:
-        fault, outcome, details = judge(seed)
+        fault, outcome, details, kind, seconds = judge(seed)
         counts.update([(fault, outcome), ("all", outcome)])
-        if outcome in ("right, distrusted", "wrong, trusted") or (fault, outcome) == (
-            "none",
-            "refused",
-        ):
+        times[kind].append((seconds, seed, fault))
+        needless = outcome == "right, distrusted" or (fault, outcome) == ("none", "refused")
+        if needless or outcome == "wrong, trusted":
             print(f"seed {seed}, {fault}: {outcome}. {details}", flush=True)
+    for (preset, size), own in sorted(times.items()):
+        usual, (seconds, seed, fault) = np.median([each[0] for each in own]), max(own)
+        print(
+            f"{preset}, {size} pixels: usually {usual:.2f} s. The slowest took {seconds:.2f} s, "
+            f"{seconds / usual:.1f} times that: seed {seed}, {fault}."
+        )
     return [
         {"fault": fault} | {outcome: counts[fault, outcome] for outcome in OUTCOMES}
         for fault in ("none", *FAULTS, "all")

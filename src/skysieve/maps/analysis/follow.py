@@ -67,7 +67,7 @@ def follow_indices(first: Analysis, settings: MapSettings, journal: Journal) -> 
     return replace(
         analysis,
         fit=indices.fit,
-        calibration_errors=first.calibration_errors,
+        calibration=first.calibration,
         variation=variation,
         index_maps=maps,
         leaks=leaks,

@@ -10,6 +10,7 @@ from skysieve.core.arrays import Array
 from skysieve.core.errors import FitError, InputError
 from skysieve.core.journal import Journal
 from skysieve.core.threads import use_threads
+from skysieve.maps.analysis.calibration import CalibrationErrors, calibration_errors
 from skysieve.maps.analysis.estimation import Estimation, Refinement, estimate, estimate_alone
 from skysieve.maps.analysis.refine import tolerances
 from skysieve.maps.data.channels import Observation
@@ -22,14 +23,13 @@ from skysieve.maps.filtering.reconstruct import Maps
 from skysieve.maps.filtering.sources import binned_sources, correlation_coefficients, source_spectra
 from skysieve.maps.filtering.uncertainty import error_maps
 from skysieve.maps.filtering.zones import measure_cmb_filter, with_cmb_weights
-from skysieve.maps.fitting.calibration import calibration_information, calibration_response
+from skysieve.maps.fitting.absorbed import absorbed_power
 from skysieve.maps.fitting.fit import Fit
 from skysieve.maps.fitting.goodness import Goodness, goodness_of_fit
 from skysieve.maps.fitting.likelihood import ProfileLikelihood
 from skysieve.maps.fitting.misfit import misfit_pattern
 from skysieve.maps.model.mixing import SkyModel
 from skysieve.maps.moments.weights import cmb_weights
-from skysieve.maps.pixels.linear import invert_scaled
 from skysieve.maps.settings import MapSettings
 from skysieve.maps.varying.flatten import Variation
 
@@ -49,7 +49,7 @@ class Analysis:
     excess        [field, ell, component]: the factor by which misfit raises each map's noise power.
     noise_error   the same shape: the relative error of that power, where the noise was estimated.
     misfits       whether the sky may hold more than the model and the noise.
-    calibration_errors  [parameter]: what the channels' gains and frequencies leave uncertain.
+    calibration   what the channels' gains and frequencies leave uncertain.
     response_error  [field, ell]: what the gains leave of the CMB's, under measured weights.
     variation     where indices vary: what was taken out of the maps in `stack`.
     index_maps    by parameter: "value", "error" and "flag", each [pixel] on the sky's grid.
@@ -66,7 +66,7 @@ class Analysis:
     excess: Array
     noise_error: Array | float
     misfits: bool
-    calibration_errors: Array
+    calibration: CalibrationErrors
     refinement: Refinement | None
     response_error: Array | None = None
     variation: Variation | None = None
@@ -141,8 +141,8 @@ def analyse(
         filters = _filters(stack, fit, sources, settings, journal)
         if misfits and layout.region is not None and layout.same_beam:
             filters = replace(filters, confined=not filters.exact and not filters.pseudoinverse)
-        excess = interpolate(fitted, goodness.excess, layout)[..., None]
-        excess = np.repeat(excess, len(model.names), -1)
+        excess = np.maximum(goodness.excess[:, None], 1 + absorbed_power(fitted, fit, found.noise))
+        excess = interpolate(fitted, excess, layout)
         priors, response = tolerances(group, settings), None
         always = settings.cmb_filter == "measured"
         wanted = always or (settings.cmb_filter == "auto" and misfits and not filters.pseudoinverse)
@@ -160,7 +160,7 @@ def analyse(
                 parts = filters.unit_weights()[:, :, model.cmb] * filters.response[..., model.cmb]
                 response = np.linalg.norm(parts * priors[0], axis=-1)
         shares = filters.unit_weights() ** 2 * layout.noise.T[:, None]
-        calibration = _calibration_errors(found, priors)
+        calibration = calibration_errors(found, filters, priors)
         correlations = correlation_coefficients(binned, covariance, model.correlated)
     return Analysis(
         group,
@@ -177,26 +177,6 @@ def analyse(
         refinement,
         response,
     )
-
-
-def _calibration_errors(found: Estimation, priors: Array) -> Array:
-    """[parameter]: under priors[2 or more, channel] on the gains and frequencies. Where the data
-    have been shown to need no more of those errors, they narrow the priors."""
-    fit, widths = found.fit, priors[:2].ravel()
-    if not len(fit.theta):
-        return np.zeros(0)
-    binned = found.binned.with_noise(found.binned.noise * found.goodness.excess[:, None])
-    response = calibration_response(fit, binned) if fit.response is None else fit.response
-    response = response.reshape(len(widths), -1) * widths[:, None]
-    if not found.noise.size and (found.refinement or not found.goodness.exceeds_noise):
-        information = calibration_information(fit, binned) * np.outer(widths, widths)
-        values, vectors = np.linalg.eigh(information)
-        response = vectors.T @ response / np.sqrt(1 + np.maximum(values, 0))[:, None]
-    # A channel's error can have moved a parameter only from a value that a sky may have.
-    moved, spread = response.T @ response, np.array([p.spread for p in fit.model.free])
-    share = moved @ invert_scaled(moved + fit.covariance + np.diag(spread**2))
-    shift = share @ (fit.theta - fit.model.start)
-    return np.asarray(np.sqrt(np.abs(np.diag(moved - share @ moved)) + shift**2))
 
 
 def _for_sources(found: Estimation) -> Binned:

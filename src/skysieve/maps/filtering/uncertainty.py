@@ -69,11 +69,12 @@ def error_maps(
         np.sqrt(total, out=errors[..., block])
 
     over_blocks(work, unit.shape[-1])
-    if filters.cmb is not None and (under := under_point_sources(stack, unit[filters.cmb], beam)):
-        errors[filters.cmb][:, under[0]] = np.hypot(errors[filters.cmb][:, under[0]], under[1])
-        # They also move the monopole and dipole that were removed.
-        level = np.nansum(under[1]) / errors[0].size * (not filters.layout.spin)
-        np.hypot(errors[filters.cmb], level, out=errors[filters.cmb])
+    if under := under_point_sources(stack, unit, beam):
+        errors[..., under[0]] = np.hypot(errors[..., under[0]], under[1])
+        if filters.cmb is not None and not filters.layout.spin:
+            # They also move the monopole and dipole that were removed.
+            level = np.nansum(under[1][filters.cmb]) / errors[0].size
+            np.hypot(errors[filters.cmb], level, out=errors[filters.cmb])
     if maps.level_variance is not None:
         errors[filters.cmb] = np.sqrt(errors[filters.cmb] ** 2 + maps.level_variance)
     if edge := edge_variance(filters, stack, beam):

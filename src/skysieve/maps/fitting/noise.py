@@ -48,6 +48,11 @@ class NoiseModel:
         logarithm = self.logarithm + parameters.reshape(self.logarithm.shape)
         return replace(self, logarithm=logarithm, covariance=covariance)
 
+    def lowest(self) -> NoiseModel:
+        """With each channel's least factor on every scale."""
+        least = self.logarithm.min(1, keepdims=True)
+        return NoiseModel(self.channels, self.shape, np.zeros(1), least)
+
     def error_of(self, parts: Array) -> Array | float:
         """[..., ell, map]: the relative error of noise that sums parts[..., ell, map, channel]."""
         if self.covariance is None or not self.size:

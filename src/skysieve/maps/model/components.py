@@ -15,6 +15,7 @@ from skysieve.maps.model.emission import Bandpass
 type Law = Callable[..., Array]
 type Status = Literal["fixed", "free", "auto"]
 UNBOUNDED = (-math.inf, math.inf)
+WIDEST = 2.5  # spreads: the most by which a parameter is taken to vary over the sky
 # A component's name becomes a file name, a column name and a prefix of other columns.
 NAME_PATTERN = re.compile(r"[a-z][a-z0-9_]{0,31}")
 RESERVED_NAME = re.compile(r"(.*_)?(wiener|error)|channel|filters|indices|mask|ell(_.*)?")

@@ -16,6 +16,7 @@ from functools import cached_property
 import numpy as np
 
 from skysieve.core.arrays import Array
+from skysieve.maps.model.components import WIDEST
 from skysieve.maps.model.mixing import SkyModel
 from skysieve.maps.moments.basis import Moment, all_moments
 from skysieve.maps.moments.cross import CrossSpectra
@@ -28,7 +29,6 @@ of a factor on the noise; and, if they are fitted, "scale" (a wider "level"), "r
 "gains", "shifts", and "standard" (r and the lensing amplitude, in place of a free BB)."""
 
 RED_PIVOT = 30.0  # the multipole at which the first parameter gives the red noise over the white
-WIDEST = 2.5  # spreads: the most by which a parameter is taken to vary over the sky
 THETA_STEP = 1e-5  # spreads
 
 

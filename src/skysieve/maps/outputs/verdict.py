@@ -30,7 +30,7 @@ def estimates(group: Analysis, ending: str) -> dict[str, Estimate]:
     fitted = dict(
         zip(
             fit.model.free,
-            zip(fit.theta, fit.errors, group.calibration_errors, strict=True),
+            zip(fit.theta, fit.errors, group.calibration.parameters, strict=True),
             strict=True,
         )
     )
@@ -65,7 +65,11 @@ def judge_all(
         judge(group, suffix(group, groups), journal)
         if not own.converged:
             journal.distrust(UNSOLVED)
-        found[group.stokes] = quality(group) | {"wiener_steps": own.steps}
+        common = group.calibration.of_maps(own.unit, group.filters.layout.region)
+        found[group.stokes] = quality(group) | {
+            "wiener_steps": own.steps,
+            "calibration_error": dict(zip(group.filters.components, common.tolist(), strict=True)),
+        }
         if own.level_variance is not None:
             error = level_error(own.level_variance, group.filters.layout.region)
             found[group.stokes]["cmb_level_error"] = error
