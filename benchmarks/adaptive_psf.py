@@ -18,10 +18,11 @@ ATMOSPHERES = {
     "poor": (0.1, 0.04, 8.0, 0.12, 1.4),
 }
 """At 5000 Angstrom: Fried's parameter, the floor, and the peak's variance, width and beta."""
-SAMPLING = 2.0
-"""Pixels to a wavelength over the diameter. With fewer, `maoppy` bins a star that is off centre."""
-RADIUS, RINGS = 240, (0, 2, 10, 34, 100, 240)
-"""In pixels. The correction reaches to 34."""
+SAMPLING = 8.0
+"""Pixels to a wavelength over the diameter. With fewer, `maoppy` cannot resolve the phase's peak."""
+RADIUS, RINGS = 150, (0, 8, 40, 136)
+"""In pixels. The correction reaches to the last."""
+SIDE = 2048
 
 
 def tables(work: Path, seed: int) -> Iterator[Rows]:
@@ -32,12 +33,13 @@ def tables(work: Path, seed: int) -> Iterator[Rows]:
         raise Unavailable("it needs maoppy") from error
     cutoff, rows = muse_nfm.nact / (2 * muse_nfm.D), []
     distance = np.hypot(*np.indices((2 * RADIUS + 1,) * 2) - RADIUS)
+    middle = slice(SIDE // 2 - RADIUS, SIDE // 2 + RADIUS + 1)
     for name, (fried, floor, peak, width, beta) in ATMOSPHERES.items():
         for metres in (5e-7, 9e-7):
             scale = (5e-7 / metres) ** 2
             given = fried * scale**-0.6, scale * floor, scale * peak, width, 1, 0, beta
-            theirs = Psfao((4 * RADIUS,) * 2, system=muse_nfm, samp=SAMPLING)(given)
-            theirs = theirs[RADIUS : 3 * RADIUS + 1, RADIUS : 3 * RADIUS + 1]
+            theirs = Psfao((SIDE, SIDE), system=muse_nfm, samp=SAMPLING)(given)
+            theirs = theirs[middle, middle]
             uncorrected = 0.0229 * 1.2 * np.pi * (fried * cutoff) ** (-5 / 3)
             cycles = cutoff * muse_nfm.D
             own = [SAMPLING * cycles, scale * peak, width / cutoff, beta]
