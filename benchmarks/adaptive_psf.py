@@ -19,7 +19,7 @@ ATMOSPHERES = {
 }
 """At 5000 Angstrom: Fried's parameter, the floor, and the peak's variance, width and beta."""
 SAMPLING = 8.0
-"""Pixels to a wavelength over the diameter. With fewer, `maoppy` cannot resolve the phase's peak."""
+"""Pixels to a wavelength over the diameter. With fewer, `maoppy` misses the phase's peak."""
 RADIUS, RINGS = 150, (0, 8, 40, 136)
 """In pixels. The correction reaches to the last."""
 SIDE = 2048

@@ -109,7 +109,7 @@ def reconsider_profile(bands: Sequence[Band], best: Descent) -> tuple[Descent, A
     Also returns the error [band] of the flux scale that is due to the other profiles' odds.
     """
     repeated = len(bands) <= best.posterior.redundancy and not best.state.stars.few
-    if repeated or np.median(best.posterior.scale_errors()) < _LOOSE_WINGS:
+    if repeated or np.median(best.posterior.wing_errors()) < _LOOSE_WINGS:
         return best, np.zeros(len(bands))
     richer = _other_profiles(bands[reference(bands)], best.state)[1]
     rivals = [best, *(_refitted(bands, best.state, profile) for profile in richer)]

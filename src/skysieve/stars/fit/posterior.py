@@ -73,18 +73,20 @@ class Posterior:
         return float(misfit / self.redundancy + self.prior_cost - self.step()[1] + volume)
 
     def scale_errors(self) -> Array:
-        """[band]: of the logarithm of all fluxes, from the PSF's parameters and its far wings."""
-        optics, errors = self.optics, []
+        """[band]: of the logarithm of all fluxes, from the PSF's wings and from its faults."""
+        misfit = _MISFIT_TO_SCALE * np.array([fit.state.misfit for fit in self.fits])
+        return np.asarray(np.hypot(self.wing_errors(), misfit))
+
+    def wing_errors(self) -> Array:
+        """[band]: the part of those that is due to the profile and its far wings."""
+        optics, profile, errors = self.optics, self.optics.profile, []
         half_side = np.min(optics.shape[::-1] * optics.spaxel) / 2
         for fit in self.fits:
             form = optics.form(fit.wavelength)
             unseen = form.light_beyond(min(half_side, _TESTED_WINGS * form.fwhm))
+            far = profile.wing_error * np.log1p(-min(unseen, 0.99))
             fitted = self.errors(fit.wavelength, fit.scale_slope[None])[0]
-            form_error = np.hypot(optics.profile.form_error, _MISFIT_TO_SCALE * fit.state.misfit)
-            fitted = np.hypot(fitted, form_error)
-            errors.append(
-                np.hypot(fitted, optics.profile.wing_error * np.log1p(-min(unseen, 0.99)))
-            )
+            errors.append(np.linalg.norm([fitted, profile.form_error, far]))
         return np.array(errors)
 
     def errors(self, wavelength: float, slopes: Array) -> Array:
