@@ -1,6 +1,7 @@
 """Components from sky maps at several frequencies."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -253,8 +254,9 @@ def run_maps(
     options: Mapping[str, Any],
     journal: Journal,
 ) -> MapResult:
-    inputs = load_inputs(_checked(channels), components, journal, **options)
-    result = MapResult._adopt(separate(*inputs, journal))
+    observation, model, settings = load_inputs(_checked(channels), components, journal, **options)
+    observation = replace(observation, disposable=True)
+    result = MapResult._adopt(separate(observation, model, settings, journal))
     for name in result.fitted:
         journal.say(f"{name} = {estimate_words(result.summary['parameters'][name])}", "bold")
     if found := result.b_modes:

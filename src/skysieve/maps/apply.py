@@ -88,7 +88,8 @@ def apply_filters(
 def array_channels(result: Separation | Path, arrays: Any, unit: str) -> list[Channel]:
     """Bare arrays, one for each of the result's channels in turn, all in uK_CMB or in uK_RJ."""
     stored = read_stored(result) if isinstance(result, Path) else vars(result)
-    filters, preview, grid = stored["filters"][0], stored["previews"][0], stored["grid"]
+    groups, grid = zip(stored["filters"], stored["previews"], strict=True), stored["grid"]
+    filters, preview = max(groups, key=lambda group: len(group[1].names))
     if len(arrays) != len(preview.names):
         cause = f"there are {len(arrays)} arrays for {len(preview.names)} channels"
         raise InputError("channels", cause, f"Give them in this order: {', '.join(preview.names)}")

@@ -109,10 +109,10 @@ def _analyse_groups(
         journal.note(f"Not polarised, and so left out of Q and U: {', '.join(left_out)}.")
     first = [estimate_group(*group, settings, journal) for group in split]
     with journal.stage("power spectra"):
-        window = spectra_window([found.stack.layout for found in first], settings)
+        window = spectra_window([found.stack.layout for _, found in first], settings)
     return [
         analyse(group, refine(group, found, window, settings, journal), settings, journal)
-        for (group, _), found in zip(split, first, strict=True)
+        for group, found in first
     ], window
 
 

@@ -49,7 +49,7 @@ def test_the_exact_wiener_filter_agrees_with_a_dense_solve(beams):
     simulated = sky(pixels=16, beams=beams, uneven_noise=True, noise=10)
     observation, grid = simulated.observe(), simulated.grid
     settings = MapSettings(point_sources=False)
-    found = estimate_group(observation, simulated.model, settings, Journal())
+    _, found = estimate_group(observation, simulated.model, settings, Journal())
     part = analyse(observation, found, settings, Journal())
     filters, stack, modes = part.filters, part.stack, grid.modes()
     assert filters.exact

@@ -13,6 +13,7 @@ import skysieve
 from skysieve.core.journal import Journal
 from skysieve.maps.apply import apply_filters
 from skysieve.maps.data.channels import Beam
+from skysieve.maps.model.emission import Bandpass
 from skysieve.maps.model.mixing import make_model
 from skysieve.maps.simulate.sky import smooth
 
@@ -100,8 +101,22 @@ def test_overstated_noise_is_corrected():
     assert np.all(np.abs(result.power.table["cmb"] - right["cmb"]) < right["cmb_error"])
 
 
-def test_a_channel_in_the_wrong_unit_is_not_trusted():
-    simulated = sky("planck")
+def test_a_wrong_frequency_that_the_indices_absorb_stays_out_of_the_cmb():
+    simulated = sky()
+    bands = (Bandpass(28.7), *simulated.model.bands[1:])
+    observation = changed(simulated.observe(), band=lambda i, _: bands[i])
+    model = make_model(simulated.model.components, bands)
+    plain, result = (
+        run(simulated, observation, model, cmb_filter=own) for own in ("model", "auto")
+    )
+    assert plain.summary["quality"]["I"]["model_fits"]
+    before, after = (np.std(own.maps["cmb"] - simulated.sources[:, 0]) for own in (plain, result))
+    assert after < before / 2
+    assert "leaves foregrounds in the CMB" in " ".join(result.summary["warnings"])
+
+
+def test_a_channel_in_the_wrong_unit_is_not_trusted_if_it_cannot_be_spared():
+    simulated = sky()
     wrong = changed(simulated.observe(), values=lambda i, c: c.values * (1000 if i == 2 else 1))
     assert "Check every channel's unit" in " ".join(run(simulated, wrong).summary["problems"])
 

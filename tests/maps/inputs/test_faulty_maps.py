@@ -44,14 +44,42 @@ def cmb_pulls(result, where=True):
         ({2: 1e3, 5: 1e3}, "and 217 GHz"),
     ],
 )
-def test_the_channel_at_fault_is_named(faults, named):
+def test_the_channel_at_fault_is_named_and_left_out(faults, named):
     def values(index, own):
         return own * faults.get(index, 1) + noise(len(own)) * (faults.get(index) == 0)
 
+    result = separate(values, noise=False)
+    [warning] = (text for text in result.summary["warnings"] if "Left out" in text)
+    assert named in warning.partition(", since")[0] and result.trusted
+    assert len(result.summary["quality"]["I"]["channels"]) == 9 - len(faults)
+    assert cmb_pulls(result) < 1.2
+
+
+def test_a_channel_stays_and_is_named_if_the_rest_do_not_fit_the_model_either():
+    varying = sky("planck", nside=16, index_spread=0.1).observe().channels
     with pytest.warns(skysieve.UntrustedWarning):
-        result = separate(values, noise=False)
+        result = separate(lambda index, _: varying[index].values[0] * (1e-3 if index == 4 else 1))
     [problem] = (text for text in result.summary["problems"] if "disagree" in text)
-    assert named in problem and problem.count("GHz") == len(faults)
+    assert "143 GHz" in problem and problem.count("GHz") == 1
+    assert "cross-spectra" not in result.summary["seconds"]
+
+
+def test_a_channel_that_is_left_out_of_intensity_still_serves_polarisation(tmp_path):
+    simulated = sky("litebird", nside=16, stokes="IQU")
+    mask = np.abs(height(simulated.grid)) > 0.2
+    channels = [
+        skysieve.Channel(
+            c.values * np.float32([[1e3 if index == 6 else 1], [1], [1]]),
+            f"{c.band.frequency} GHz",
+            "uK_RJ",
+        )
+        for index, c in enumerate(simulated.observe().channels)
+    ]
+    result = skysieve.separate_maps(channels, simulated.model.names, stokes="IQU", mask=mask)
+    assert [len(own["channels"]) for own in result.summary["quality"].values()] == [14, 15]
+    arrays = [channel.map for channel in channels]
+    again = skysieve.apply_filters(result.write(tmp_path / "result"), arrays, unit="uK_RJ")
+    np.testing.assert_allclose(again.maps["cmb"], result.maps["cmb"], atol=0.01)
 
 
 def test_true_channels_with_no_stated_noise_agree():

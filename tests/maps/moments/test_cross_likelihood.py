@@ -20,7 +20,7 @@ from skysieve.maps.settings import MapSettings
 @pytest.fixture(scope="module")
 def fit():
     simulated = sky("litebird", nside=8)
-    found = estimate_group(simulated.observe(), simulated.model, MapSettings(), Journal())
+    _, found = estimate_group(simulated.observe(), simulated.model, MapSettings(), Journal())
     cross = measure_cross(found.stack, None, make_window(simulated.grid), found.fit.mixing[:, 0])
     fit = with_free_noise(first_guess(cross.binned(), found.fit))
     terms = fit.terms.with_moment(all_moments(simulated.model, found.fit.theta)[0], found.fit.theta)

@@ -13,7 +13,7 @@ from skysieve.maps.data.stack import regrid, restack, union
 from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.filtering.reconstruct import Maps, reconstruct
 from skysieve.maps.filtering.uncertainty import leakage
-from skysieve.maps.pixels.linear import diagonal, mix_modes, transpose
+from skysieve.maps.pixels.linear import diagonal, mix_modes, transpose, weighted_mean
 from skysieve.maps.pixels.offsets import LowOrders
 from skysieve.maps.power.spectra import Estimates, Power, add_spectra, power_spectra
 from skysieve.maps.power.window import Window, make_window
@@ -165,8 +165,7 @@ def _noise(group: Analysis, maps: Maps, window: Window) -> Array:
         values = layout.crop(values)
         if window.weights is None:
             return np.asarray(values.mean(axis=(-2, -1), dtype=float))
-        weighted = np.where(window.weights > 0, values, 0) * window.weights**2
-        return np.asarray(weighted.mean(axis=(-2, -1), dtype=float) / window.mean_square)
+        return np.asarray(weighted_mean(values, window.weights).mean(-1) / window.mean_square)
 
     weights = filters.unit_weights()
     if maps.pixelwise:
@@ -182,11 +181,16 @@ def _noise(group: Analysis, maps: Maps, window: Window) -> Array:
 
 def _variances(groups: Sequence[Analysis], maps: Sequence[Maps]) -> dict[tuple[str, bool], Array]:
     return {
-        (name, group.filters.layout.spin > 0): group.filters.layout.crop(variance).mean(axis=0)
+        (name, group.filters.layout.spin > 0): _of_stokes(group.filters.layout.crop(variance))
         for group, own in zip(groups, maps, strict=True)
         if group.filters.layout.uneven
         for name, variance in zip(group.filters.components, own.variance, strict=True)
     }
+
+
+def _of_stokes(values: Array) -> Array:
+    """[pixel]: the mean of values[stokes, pixel], with no copy for intensity."""
+    return np.asarray(values[0] if len(values) == 1 else values.mean(axis=0))
 
 
 def _drop_polarisation(power: Power, name: str) -> None:

@@ -10,6 +10,7 @@ from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.fitting.calibration import calibration_information, calibration_response
 from skysieve.maps.fitting.fit import Fit
 from skysieve.maps.pixels.linear import invert_scaled
+from skysieve.maps.pixels.masks import sample_of
 
 SAMPLES = 2**13
 
@@ -24,9 +25,7 @@ class CalibrationErrors:
 
     def of_maps(self, maps: Array, region: Array | None) -> Array:
         """[component]: the rms in maps[component, stokes, pixel], within region[pixel]."""
-        size = maps.shape[-1] if region is None else np.count_nonzero(region)
-        step = slice(None, None, size // SAMPLES | 1)
-        sample = maps[..., step if region is None else np.flatnonzero(region)[step]].astype(float)
+        sample = maps[..., sample_of(region, maps.shape[-1], SAMPLES)].astype(float)
         sample = sample[..., np.isfinite(sample).all((0, 1))]
         count = max(sample.shape[-1], 1)
         sample = (sample - sample.sum(-1, keepdims=True) / count).reshape(len(maps), -1)

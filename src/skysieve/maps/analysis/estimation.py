@@ -26,6 +26,7 @@ from skysieve.maps.fitting.physical import (
     with_positive_correlations,
 )
 from skysieve.maps.identifiability import check_identifiable
+from skysieve.maps.inputs.agreement import Fault
 from skysieve.maps.model.mixing import SkyModel
 from skysieve.maps.moments.fit import CrossFit
 from skysieve.maps.moments.spectra import Marginalised
@@ -73,7 +74,10 @@ class Refinement:
 
 @dataclass(frozen=True, eq=False)
 class Estimation:
-    """`stack` and `binned` have any unknown noise filled in, from `noise`."""
+    """`stack` and `binned` have any unknown noise filled in, from `noise`.
+
+    `fault` says how the channels disagree with each other, if they do.
+    """
 
     fit: Fit
     stack: Stack
@@ -81,6 +85,7 @@ class Estimation:
     goodness: Goodness
     noise: NoiseModel
     refinement: Refinement | None = None
+    fault: Fault | None = None
 
     @property
     def misfits(self) -> bool:
@@ -88,22 +93,29 @@ class Estimation:
         return self.goodness.changes_with_scale or self.noise.by_scale
 
 
-def estimate(stack: Stack, model: SkyModel, settings: MapSettings, journal: Journal) -> Estimation:
-    found = _estimate(stack, model, settings, journal)
+def estimate(
+    stack: Stack,
+    model: SkyModel,
+    settings: MapSettings,
+    journal: Journal,
+    first: Estimation | None = None,
+) -> Estimation:
+    """`first` is the `first_estimate` of the same, if it is at hand."""
+    found = first or first_estimate(stack, model, settings, journal)
     if factor := overstated(found.goodness) * (not found.noise.size):
         journal.warn(
             f"The stated noise in {stack.layout.stokes} seems too high on every scale. It was "
             f"multiplied by {factor**0.5:.2g}, since it would have biased the spectra low."
         )
         stack = stack.with_layout(replace(stack.layout, noise=factor * stack.layout.noise))
-        found = _estimate(stack, model, settings, journal)
+        found = first_estimate(stack, model, settings, journal)
     suspect = found.noise.size or found.goodness.exceeds_noise
     if settings.point_sources and suspect and (spikes := _spikes(found)) is not None:
         journal.note("The fit leaves out point sources that stood out of its first residuals.")
         region = ~spikes if stack.layout.region is None else stack.layout.region & ~spikes
         spikes = union([spikes, stack.layout.point_sources])
         stack = rebuilt(stack, replace(stack.layout, region=region, point_sources=spikes))
-        found = _estimate(stack, model, settings, journal)
+        found = first_estimate(stack, model, settings, journal)
     if (apart := _kept_apart(found, stack, settings, journal)) is not found:
         return apart
     if other := ESTIMATORS.get(settings.method):
@@ -150,13 +162,16 @@ def estimate_alone(stack: Stack, model: SkyModel, settings: MapSettings, journal
         return other(stack, model, settings, journal)
     if known and not layout.grid.has_border and layout.lmax > 2 * FIRST_LMAX:
         large = Stack(layout.up_to(FIRST_LMAX), stack.values)
-        found = _estimate(large, model, settings, journal)
+        found = first_estimate(large, model, settings, journal)
         if not found.goodness.exceeds_noise and _last_octave(found) < LAST_OCTAVE:
             return found.fit
     return estimate(stack, model, settings, journal).fit
 
 
-def _estimate(stack: Stack, model: SkyModel, settings: MapSettings, journal: Journal) -> Estimation:
+def first_estimate(
+    stack: Stack, model: SkyModel, settings: MapSettings, journal: Journal
+) -> Estimation:
+    """One fit by the likelihood, with no remedy for what it shows."""
     layout = stack.layout
     if settings.method not in ESTIMATORS:
         _check_once(model)

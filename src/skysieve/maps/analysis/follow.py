@@ -67,6 +67,7 @@ def follow_indices(first: Analysis, settings: MapSettings, journal: Journal) -> 
     return replace(
         analysis,
         fit=indices.fit,
+        fault=first.fault,
         calibration=first.calibration,
         variation=variation,
         index_maps=maps,
@@ -94,7 +95,7 @@ def _follow_given(
         if np.all(np.abs(analysis.fit.theta - before.theta) <= analysis.fit.errors):
             break
     journal.note(f"In {group.stokes}, these follow the maps that were given: {', '.join(given)}.")
-    return replace(analysis, variation=variation)
+    return replace(analysis, fault=first.fault, variation=variation)
 
 
 def _model_serves(indices: IndexFit, filters: Filters) -> bool:

@@ -11,7 +11,14 @@ from skysieve.core.errors import FitError, InputError
 from skysieve.core.journal import Journal
 from skysieve.core.threads import use_threads
 from skysieve.maps.analysis.calibration import CalibrationErrors, calibration_errors
-from skysieve.maps.analysis.estimation import Estimation, Refinement, estimate, estimate_alone
+from skysieve.maps.analysis.estimation import (
+    Estimation,
+    Refinement,
+    estimate,
+    estimate_alone,
+    first_estimate,
+)
+from skysieve.maps.analysis.faults import find_fault, without_fault
 from skysieve.maps.analysis.refine import tolerances
 from skysieve.maps.data.channels import Observation
 from skysieve.maps.data.covariance import Binned, interpolate, measure, with_rest
@@ -28,6 +35,8 @@ from skysieve.maps.fitting.fit import Fit
 from skysieve.maps.fitting.goodness import Goodness, goodness_of_fit
 from skysieve.maps.fitting.likelihood import ProfileLikelihood
 from skysieve.maps.fitting.misfit import misfit_pattern
+from skysieve.maps.fitting.physical import cmb_holds_foregrounds
+from skysieve.maps.inputs.agreement import Fault
 from skysieve.maps.model.mixing import SkyModel
 from skysieve.maps.moments.weights import cmb_weights
 from skysieve.maps.settings import MapSettings
@@ -49,6 +58,7 @@ class Analysis:
     excess        [field, ell, component]: the factor by which misfit raises each map's noise power.
     noise_error   the same shape: the relative error of that power, where the noise was estimated.
     misfits       whether the sky may hold more than the model and the noise.
+    fault         how the channels disagree with each other, if they do.
     calibration   what the channels' gains and frequencies leave uncertain.
     response_error  [field, ell]: what the gains leave of the CMB's, under measured weights.
     variation     where indices vary: what was taken out of the maps in `stack`.
@@ -66,6 +76,7 @@ class Analysis:
     excess: Array
     noise_error: Array | float
     misfits: bool
+    fault: Fault | None
     calibration: CalibrationErrors
     refinement: Refinement | None
     response_error: Array | None = None
@@ -122,10 +133,14 @@ def fit_indices(
 
 def estimate_group(
     group: Observation, model: SkyModel, settings: MapSettings, journal: Journal
-) -> Estimation:
+) -> tuple[Observation, Estimation]:
+    """The channels that are kept, and their fit."""
     with journal.stage("preparing the maps"):
         stack = prepare(group, settings, journal, eager=True)
-    return estimate(stack, model, settings, journal)
+    first = first_estimate(stack, model, settings, journal)
+    group, stack, first = without_fault(group, stack, first, settings, journal)
+    found = estimate(stack, first.fit.model, settings, journal, first)
+    return group, replace(found, fault=find_fault(group, found, settings))
 
 
 def analyse(
@@ -145,7 +160,8 @@ def analyse(
         excess = interpolate(fitted, excess, layout)
         priors, response = tolerances(group, settings), None
         always = settings.cmb_filter == "measured"
-        wanted = always or (settings.cmb_filter == "auto" and misfits and not filters.pseudoinverse)
+        suspect = misfits or cmb_holds_foregrounds(fitted, fit)
+        wanted = always or (settings.cmb_filter == "auto" and suspect and not filters.pseudoinverse)
         if refinement and refinement.for_map and settings.cmb_filter == "auto":
             weights = cmb_weights(refinement.for_map, layout)
             filters = with_cmb_weights(filters, stack, fit, fitted, priors[0], *weights)
@@ -159,6 +175,11 @@ def analyse(
                 filters, excess[..., filters.cmb] = measured
                 parts = filters.unit_weights()[:, :, model.cmb] * filters.response[..., model.cmb]
                 response = np.linalg.norm(parts * priors[0], axis=-1)
+            if measured and not misfits and settings.cmb_filter == "auto":
+                journal.warn(
+                    f"The model leaves foregrounds in the CMB in {group.stokes}, as a wrong "
+                    "frequency, gain or law would. So the CMB uses measured covariances."
+                )
         shares = filters.unit_weights() ** 2 * layout.noise.T[:, None]
         calibration = calibration_errors(found, filters, priors)
         correlations = correlation_coefficients(binned, covariance, model.correlated)
@@ -173,6 +194,7 @@ def analyse(
         excess,
         found.noise.error_of(shares),
         misfits,
+        found.fault,
         calibration,
         refinement,
         response,

@@ -12,6 +12,7 @@ from skysieve.core.threads import meanwhile
 from skysieve.maps.analysis.groups import Analysis, suffix
 from skysieve.maps.densities import Density, posterior_mean, source_density
 from skysieve.maps.filtering.reconstruct import Maps, lone_wiener, reconstruct, wiener_stands_alone
+from skysieve.maps.pixels.masks import sample_of
 from skysieve.maps.settings import MapSettings
 
 DENSITY_SAMPLES = 2**17
@@ -44,18 +45,15 @@ def source_densities(
     densities: dict[str, Density] = {}
     posterior = []
     for group, own in zip(groups, maps, strict=True):
-        layout, noise = group.filters.layout, np.broadcast_to(np.sqrt(own.variance), own.unit.shape)
-        pixels = np.arange(0, layout.grid.size, layout.grid.size // DENSITY_SAMPLES | 1)
-        if layout.region is not None:
-            pixels = np.flatnonzero(layout.region)
-            pixels = pixels[:: len(pixels) // DENSITY_SAMPLES | 1]
+        layout, noise = group.filters.layout, np.broadcast_to(own.variance, own.unit.shape)
+        pixels = sample_of(layout.region, layout.grid.size, DENSITY_SAMPLES)
         found = [
-            source_density(v[:, pixels], rms[:, pixels])
-            for v, rms in zip(own.unit, noise, strict=True)
+            source_density(v[:, pixels], np.sqrt(variance[:, pixels]))
+            for v, variance in zip(own.unit, noise, strict=True)
         ]
         names = [name + suffix(group, groups) for name in group.filters.components]
         densities |= dict(zip(names, found, strict=True))
         if settings.posterior_mean:
-            each = zip(own.unit, noise, found, strict=True)
+            each = zip(own.unit, map(np.sqrt, noise), found, strict=True)
             posterior.append(np.array([posterior_mean(*inputs) for inputs in each], np.float32))
     return densities, posterior

@@ -44,6 +44,8 @@ def refine(
     spare = 1 < len(model.names) < len(model.bands)
     if model.cmb is None or blind or not spare or settings.reconstruction == "pseudoinverse":
         return found
+    if found.fault:  # no term could describe it, and each would take long to fail
+        return found
     with journal.stage("cross-spectra"):
         if found.stack.layout.spin:
             stack, refinement = _polarisation(group, found, window, priors)

@@ -153,7 +153,7 @@ class Beam:
 
 @dataclass(frozen=True, eq=False)
 class ChannelMap:
-    """One channel, ready to fit. Its arrays may be the user's own: never write to them.
+    """One channel, ready to fit. Its arrays may be the user's own, and are then read-only.
 
     values    [stokes, pixel] on `grid`: float32 uK_RJ, RING, COSMO, in the common frame. NaN
               where there are no data, in all of Q and U if in one. A channel with no polarisation
@@ -210,6 +210,8 @@ class Observation:
     given_indices: dict[str, Array] = field(default_factory=dict)
     """By parameter, [pixel] on `grid`: the index maps that the user has."""
     native: Native | None = None
+    disposable: bool = False
+    """Whether nothing reads the channels' writable arrays again, so that a fit may reuse them."""
 
     @property
     def bands(self) -> tuple[Bandpass, ...]:

@@ -17,7 +17,14 @@ from skysieve.maps.data.layout import NEGLIGIBLE_BEAM, Layout
 from skysieve.maps.data.stack import Stack, analyse_all
 from skysieve.maps.data.weighting import Weighting, last_binned, matched_coefficients, tiers
 from skysieve.maps.pixels.geometry import Grid, Modes
-from skysieve.maps.pixels.linear import diagonal, gram, matrix_power, over_blocks, transpose
+from skysieve.maps.pixels.linear import (
+    diagonal,
+    gram,
+    matrix_power,
+    over_blocks,
+    transpose,
+    weighted_mean,
+)
 
 PARSEVAL_ERROR = 1e-5  # added to the rest, so that an error of quadrature never hides a source
 
@@ -150,11 +157,8 @@ def _noise_levels(layout: Layout, weights: Array | None) -> Array:
     """[channel]: the mean of each noise pattern under the squared weights."""
     if weights is None:
         return np.ones(len(layout.names))
-    squares, seen = weights**2, weights > 0
-    return np.array(
-        [1 if own is None else _mean(np.where(seen, own, 0) * squares) for own in layout.patterns],
-        float,
-    )
+    each = (1 if own is None else weighted_mean(own, weights).mean() for own in layout.patterns)
+    return np.fromiter(each, float)
 
 
 def mode_product(coefficients: Array, count: Array) -> Array:

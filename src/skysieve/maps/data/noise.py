@@ -17,18 +17,17 @@ DISAGREES = 5.0  # sigma, in any bin
 
 
 def channel_noise(
-    channel: ChannelMap, sky: Grid, grid: Grid, lmax: int, spin: int
+    channel: ChannelMap, sky: Grid, grid: Grid, lmax: int, spin: int, *, reuse: bool = False
 ) -> tuple[Array, Array | None]:
-    """A channel's noise spectrum [ell], and its pattern on the working grid."""
-    variance, pattern = channel.variance, None
+    """A channel's noise spectrum [ell], and its pattern on the working grid.
+
+    With `reuse`, the pattern may take the place of the channel's variance in memory.
+    """
+    variance = channel.variance
     if variance is None:
         return _noise_of_splits(channel, lmax, spin), None
     known = np.isfinite(variance)
     level = float(np.mean(variance, where=True if known.all() else known, dtype=float))
-    if variance.shape[-1] > 1 or np.ptp(variance) > 0.01 * level:
-        pattern = np.broadcast_to(variance / level, channel.values.shape).astype(np.float32)
-        pattern = channel.grid.nearest(pattern, sky)
-        pattern = pad(pattern, sky, grid, np.inf)
     spectrum = np.full(lmax + 2, level * channel.grid.pixel_area)
     if channel.noise_beam is not None:
         ell = np.arange(max(grid.highest_ell, lmax) + 2)
@@ -40,7 +39,13 @@ def channel_noise(
         ratio = levels / np.interp(ell, np.arange(lmax + 2), spectrum)
         if np.any(np.abs(np.log(ratio)) > DISAGREES * np.sqrt(2 / counts)):
             spectrum *= np.exp(np.interp(np.arange(lmax + 2), ell, np.log(ratio)))
-    return spectrum, pattern
+    if variance.shape[-1] == 1 and np.ptp(variance) <= 0.01 * level:
+        return spectrum, None
+    pattern = np.divide(
+        variance, level, out=variance if reuse and variance.flags.writeable else None
+    )
+    pattern = np.ascontiguousarray(np.broadcast_to(pattern, channel.values.shape), np.float32)
+    return spectrum, pad(channel.grid.nearest(pattern, sky), sky, grid, np.inf)
 
 
 def _noise_of_splits(channel: ChannelMap, lmax: int, spin: int) -> Array:

@@ -93,9 +93,8 @@ def prepare(
         lmax = grid.lmax
     lmax = grid.modes(int(np.clip(lmax, 4, grid.lmax if plain else grid.highest_ell))).lmax
 
-    noise, patterns = zip(
-        *(channel_noise(c, sky, grid, lmax, spin) for c in group.channels), strict=True
-    )
+    each = (channel_noise(c, sky, grid, lmax, spin, reuse=group.disposable) for c in group.channels)
+    noise, patterns = zip(*each, strict=True)
     layout = Layout(
         grid=grid,
         sky=sky,
@@ -123,7 +122,7 @@ def prepare(
             return whole
     else:
         layout = _with_region(group, layout, values, settings, journal)
-    return make_stack(layout, values)
+    return make_stack(layout, values, reuse=group.disposable)
 
 
 def _apply_filters(channels: Sequence[ChannelMap], transfer: Array) -> Array | None:

@@ -66,14 +66,17 @@ def analyse_all(
     return found
 
 
-def make_stack(layout: Layout, values: Sequence[Array]) -> Stack:
-    """From values[channel][stokes, pixel] on the layout's grid, which are ignored in its holes."""
+def make_stack(layout: Layout, values: Sequence[Array], *, reuse: bool = False) -> Stack:
+    """From values[channel][stokes, pixel] on the layout's grid, which are ignored in its holes.
+
+    With `reuse`, those that are writable are overwritten.
+    """
     if layout.region is None and not layout.uneven:
         return Stack(layout, tuple(values))
-    maps = [
-        own.copy() if hole is None else np.where(hole, np.float32(0), own)
-        for own, hole in zip(values, layout.holes, strict=True)
-    ]
+    maps = [own if reuse and own.flags.writeable else own.copy() for own in values]
+    for own, hole in zip(maps, layout.holes, strict=True):
+        if hole is not None:
+            np.copyto(own, 0, where=hole)
     low_orders = find_low_orders(layout, layout.region)
     removed = np.array([low_orders.remove(own) for own in maps]) if low_orders else None
     _fill(layout, maps)
@@ -120,7 +123,9 @@ def regrid_taper(native: Grid, ell: Array) -> Array:
 def find_hole(values: Array) -> Flags | None:
     if np.isfinite(values.sum()):
         return None
-    return np.asarray(~np.isfinite(values).all(0))
+    hole = np.zeros(values.shape[-1], bool)  # its pages take no memory until they are written
+    hole[~np.isfinite(values).all(0)] = True
+    return hole
 
 
 def union(regions: Sequence[Flags | None]) -> Flags | None:
@@ -195,7 +200,28 @@ def rebuilt(stack: Stack, layout: Layout) -> Stack:
         ]
     if angles is not None and stack.layout.angles is not None:
         angles = angles - stack.layout.angles
-    return make_stack(layout, _turned_back(values, angles))
+    copied = stack.removed is not None or angles is not None
+    return make_stack(layout, _turned_back(values, angles), reuse=copied)
+
+
+def of_channels(stack: Stack, kept: Array) -> Stack:
+    """With only these channels, in the same region. No other has a part in filling their holes."""
+    layout = stack.layout
+    names, patterns, holes, values = (
+        tuple(own[index] for index in kept)
+        for own in (layout.names, layout.patterns, layout.holes, stack.values)
+    )
+    region = np.ones(layout.grid.size, bool) if layout.region is None else layout.region
+    layout = replace(
+        layout,
+        **{name: getattr(layout, name)[kept] for name in ("fwhm", "transfer", "reach", "noise")},
+        names=names,
+        patterns=patterns,
+        holes=holes,
+        predictors=find_predictors(values, holes, region),
+    )
+    removed = None if stack.removed is None else stack.removed[kept]
+    return rebuilt(Stack(layout, values, stack.low_orders, removed), layout)
 
 
 def _turned_back(values: Sequence[Array], angles: Array | None) -> Sequence[Array]:
@@ -206,8 +232,8 @@ def _turned_back(values: Sequence[Array], angles: Array | None) -> Sequence[Arra
     return [turn @ own for turn, own in zip(turns, values, strict=True)]
 
 
-def filter_maps(stack: Stack, weights: Array) -> Array:
-    """[output, stokes, pixel] from weights[field or 1, ell, output, channel].
+def filter_maps(stack: Stack, weights: Array, pixels: Array | slice = slice(None)) -> Array:
+    """[output, stokes, pixel] at these `pixels`, from weights[field or 1, ell, output, channel].
 
     The last row is applied to the pixels, so that no scale is lost, and only the difference from it
     goes through a transform. Weights that do not depend on ell cost none.
@@ -217,9 +243,11 @@ def filter_maps(stack: Stack, weights: Array) -> Array:
     size = np.abs(weights).max(axis=(0, 1)) * NEGLIGIBLE
     if layout.grid.complete and np.any(np.abs(weights - rest) > size):
         rest = 0 * rest if layout.lmax == layout.grid.lmax else rest
-    maps = mix_pixels(rest, stack.values) if np.any(np.abs(rest) > size) else None
-    if maps is None:
-        maps = np.zeros((len(rest), *stack.values[0].shape), np.float32)
+    values = [own[:, pixels] for own in stack.values]
+    if np.any(np.abs(rest) > size):
+        maps = mix_pixels(rest, values)
+    else:
+        maps = np.zeros((len(rest), *values[0].shape), np.float32)
     change = weights[:, :-1] - rest
     needed = np.any(np.abs(change) > size, axis=(0, 3))
     if needed.any():
@@ -227,5 +255,5 @@ def filter_maps(stack: Stack, weights: Array) -> Array:
         outputs = np.flatnonzero(needed.any(0))
         mixed = mix_modes(change[:, :, outputs], stack.coefficients, modes)
         for output, coefficients in zip(outputs, mixed, strict=True):
-            maps[output] += layout.grid.synthesise(coefficients, spin=layout.spin)
+            maps[output] += layout.grid.synthesise(coefficients, spin=layout.spin)[:, pixels]
     return maps

@@ -11,10 +11,10 @@ from skysieve.maps.pixels.masks import Filler, fill_depth, grow
 def under_point_sources(stack: Stack, maps: Array, beam: float) -> tuple[Array, Array] | None:
     """The pixels that sources outside the fit cover, in maps of up to `beam` arcmin, and by how
     much maps[component, stokes, pixel] there depart from their surroundings."""
-    layout, grid = stack.layout, stack.layout.grid
-    if layout.region is None:
+    layout, grid, region = stack.layout, stack.layout.grid, stack.layout.region
+    if region is None:
         return None
-    masked = cover_point_sources(grid, stack.values, layout.fwhm, layout.region)
+    masked = cover_point_sources(grid, stack.values, layout.fwhm, region)
     if (covered := union([masked, layout.point_sources])) is None:
         return None
     covered = grow(grid, covered, np.radians(beam - layout.fwhm.min()) / 60)
@@ -23,7 +23,7 @@ def under_point_sources(stack: Stack, maps: Array, beam: float) -> tuple[Array, 
     def departure(values: Array) -> Array:
         around = np.nan_to_num(values)
         # Without its mean, since a filled hole fades to zero.
-        around -= (level := around.mean(1, keepdims=True, where=layout.region, dtype=float))
+        around -= (level := around.mean(1, keepdims=True, where=region, dtype=float))
         filler.fill(around)
         return np.asarray(np.abs(values[:, pixels] - level - around[:, pixels]))
 

@@ -1,19 +1,21 @@
 """Running the filters over a stack of maps. Everything here is linear in the maps."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import batched
 
 import numpy as np
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.maps.data.layout import Layout
-from skysieve.maps.data.stack import Stack, filter_maps, union
+from skysieve.maps.data.stack import Stack, filter_maps
 from skysieve.maps.data.weighting import last_binned, make_weighting
 from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.filtering.pixelwise import patterns_differ, solve_pixels
 from skysieve.maps.filtering.wiener import solve_wiener
 from skysieve.maps.filtering.zero_level import zero_level
 from skysieve.maps.filtering.zones import measured_cmb
-from skysieve.maps.pixels.linear import mix_pixels
+from skysieve.maps.pixels.linear import mix_pixels, over_blocks
 from skysieve.maps.pixels.masks import grow
 
 FAINTEST_SOLVED = 1e-3  # of the output beam: beyond it the mean noise serves the Wiener filter
@@ -43,6 +45,8 @@ class Maps:
 
 def reconstruct(filters: Filters, stack: Stack, *, wiener: bool = True) -> Maps:
     layout, weights = filters.layout, filters.model_weights[None]
+    # The solve comes first, so that its work space is gone before the maps take theirs.
+    exact = _exact_wiener(filters, stack) if wiener and filters.exact else None
     if layout.same_beam and layout.white and not filters.pseudoinverse and patterns_differ(layout):
         maps = _pixelwise(filters, stack)
     else:
@@ -50,8 +54,8 @@ def reconstruct(filters: Filters, stack: Stack, *, wiener: bool = True) -> Maps:
         maps = Maps(unit, _variance(layout, filters.pixel_variance(weights)))
     apart = wiener and wiener_stands_alone(filters, stack)
     wiener = wiener and not apart
-    if wiener and filters.exact:
-        _exact_wiener(filters, stack, maps)
+    if exact:
+        maps.wiener, maps.steps, maps.converged = exact
     elif wiener and filters.confined:
         maps.wiener = maps.unit + _confined_change(filters, stack)
     elif wiener:
@@ -90,9 +94,21 @@ def _variance(layout: Layout, parts: Array, pixels: Array | slice = slice(None))
     if not any(uneven):
         return np.asarray(variance)
     patterns = [own[:, pixels] for own in layout.patterns if own is not None]
-    if layout.holed:
-        patterns = [np.where(np.isfinite(own), own, np.float32(1)) for own in patterns]
-    return np.asarray(variance + mix_pixels(parts[:, uneven], patterns))
+    found = np.empty((len(parts), *patterns[0].shape), np.float32)
+    shares = parts[:, uneven].astype(np.float32)
+
+    def work(block: slice) -> None:
+        each = np.stack([own[:, block] for own in patterns])
+        if layout.holed:
+            each[~np.isfinite(each)] = 1
+        found[..., block] = variance + np.tensordot(shares, each, 1)
+
+    over_blocks(work, found.shape[-1])
+    return found
+
+
+def _widened(values: Array, shape: tuple[int, ...]) -> Array:
+    return values if values.shape == shape else np.array(np.broadcast_to(values, shape))
 
 
 def _pixelwise(filters: Filters, stack: Stack) -> Maps:
@@ -105,27 +121,35 @@ def _pixelwise(filters: Filters, stack: Stack) -> Maps:
     return Maps(unit, variance, pixelwise=True)
 
 
-def _exact_wiener(filters: Filters, stack: Stack, maps: Maps) -> None:
-    """Solve up to the band limit. Smaller scales are filtered with the mean noise, and fixed."""
+def _exact_wiener(filters: Filters, stack: Stack) -> tuple[Array, int, bool]:
+    """The maps, the steps taken, and whether they converged.
+
+    It solves up to the band limit. Smaller scales are filtered with the mean noise, and fixed.
+    """
     layout = filters.layout
     shown = np.flatnonzero(filters.beams.max(0) > FAINTEST_SOLVED)[-1]
     modes = layout.grid.modes(min(last_binned(layout), max(shown, 4)))
     beyond = filters.wiener_weights()
     beyond[:, : modes.lmax + 1] = 0
     beyond[:, layout.modes_per_row == 0] = 0
-    values: tuple[Array, ...] | Array = stack.values
-    if layout.same_beam:
-        values = mix_pixels(-filters.mixing, filter_maps(stack, beyond))
-    else:
-        values = filter_maps(stack, -filters.response @ beyond)
-    for own, data in zip(values, stack.values, strict=True):
-        own += data
-    solution = solve_wiener(filters, values, stack.coefficients, modes.lmax)
-    del values
-    maps.wiener = filter_maps(stack, filters.with_gain(beyond))
+    solution = solve_wiener(filters, _less(filters, stack, beyond), stack.coefficients, modes.lmax)
+    maps = filter_maps(stack, filters.with_gain(beyond))
     smoothed = modes.scale(solution.coefficients, filters.gain[:, None])
-    maps.wiener += layout.grid.synthesise(smoothed, spin=layout.spin)
-    maps.steps, maps.converged = solution.steps, solution.converged
+    for target, own in zip(maps, smoothed, strict=True):
+        target += layout.grid.synthesise(own, spin=layout.spin)
+    return maps, solution.steps, solution.converged
+
+
+def _less(filters: Filters, stack: Stack, weights: Array) -> Iterator[Array]:
+    """Each channel, less the sources that these weights find. Few are held at a time."""
+    sources = filter_maps(stack, weights) if filters.layout.same_beam else None
+    for rows in batched(range(len(stack.values)), len(filters.components), strict=False):
+        if sources is None:
+            found = filter_maps(stack, -filters.response[:, rows] @ weights)
+        else:
+            found = mix_pixels(-filters.mixing[list(rows)], sources)
+        for own, row in zip(found, rows, strict=True):
+            yield np.add(own, stack.values[row], out=own)
 
 
 def _confined_change(filters: Filters, stack: Stack) -> Array:
@@ -150,7 +174,7 @@ def _replace_cmb(filters: Filters, stack: Stack, maps: Maps) -> None:
         outside = _variance(layout, filters.pixel_variance(weights))[cmb]
         variance = np.where(inside > 0.5, variance, outside)
     shape = np.broadcast_shapes(maps.variance.shape, variance.shape)
-    maps.variance = np.array(np.broadcast_to(maps.variance, shape))
+    maps.variance = _widened(maps.variance, shape)
     maps.variance[cmb] = variance
     if maps.wiener is not None:
         alone = Stack(layout, (maps.unit[cmb],))
@@ -160,15 +184,19 @@ def _replace_cmb(filters: Filters, stack: Stack, maps: Maps) -> None:
 def _mend_holes(filters: Filters, stack: Stack, maps: Maps) -> Flags:
     """In and near each hole, use the channels that remain. Returns lost[component, pixel]."""
     layout, size = filters.layout, len(filters.components)
-    maps.variance = np.array(np.broadcast_to(maps.variance, maps.unit.shape))
+    maps.variance = _widened(maps.variance, maps.unit.shape)
     present = layout.channels_present()
-    lost = np.repeat((present < size)[None], size, axis=0)
-    partial = [None if hole is None else hole & ~lost[0] for hole in layout.holes]
-    near = [None if hole is None else grow(layout.grid, hole, layout.blur) for hole in partial]
-    pixels = np.flatnonzero(np.asarray(union(near)) & ~lost[0])
-    missing = np.array(
-        [np.zeros(len(pixels), bool) if own is None else own[pixels] for own in near]
-    )
+    nowhere = present < size
+    near = [
+        np.zeros(0, int) if hole is None else np.flatnonzero(_margin(layout, hole, nowhere))
+        for hole in layout.holes
+    ]
+    pixels = np.unique(np.concatenate(near))
+    missing = np.zeros((len(near), len(pixels)), bool)
+    for row, own in zip(missing, near, strict=True):
+        row[np.searchsorted(pixels, own)] = True
+    lost = np.zeros((size, len(nowhere)), bool)
+    lost[:, nowhere] = True
     keys = np.ascontiguousarray(np.packbits(missing, axis=0).T)
     _, first, kind, counts = np.unique(keys.view(f"V{keys.shape[1]}").ravel(), True, True, True)
     usual = filters.pixel_variance(filters.model_weights[None]).sum(1)
@@ -195,9 +223,14 @@ def _mend_holes(filters: Filters, stack: Stack, maps: Maps) -> Flags:
         if maps.wiener is not None and not filters.exact:
             targets.append((maps.wiener, filters.wiener_weights(live)))
         for target, own in targets:
-            found = filter_maps(stack, filters.with_gain(own))[..., here]
+            found = filter_maps(stack, filters.with_gain(own), here)
             target[..., here] = np.where(use, found, target[..., here])
     return lost
+
+
+def _margin(layout: Layout, hole: Flags, nowhere: Flags) -> Flags:
+    """A channel's hole and the sky that the filters mix with it, where any map can be made."""
+    return grow(layout.grid, hole & ~nowhere, layout.blur) & ~nowhere
 
 
 def _restore_low_orders(filters: Filters, stack: Stack, maps: Maps, lost: Flags | None) -> None:

@@ -40,6 +40,7 @@ def error_maps(
     """[component, stokes, pixel]: 1-sigma errors of unit-response maps of up to `beam` arcmin.
 
     Misfit raises the noise power by excess[field, ell, component], in the pattern local[pixel].
+    The errors may take the place of `maps.variance` in memory.
     """
     unit, weights = maps.unit, filters.unit_weights()
     stated, grown = (filters.pixel_variance(weights, each).sum(1) for each in (1.0, excess))
@@ -53,7 +54,8 @@ def error_maps(
     seen = np.isfinite(sample)
     zero = np.sum(sample, -1, where=seen, keepdims=True)
     zero /= np.maximum(seen.sum(-1, keepdims=True), 1)
-    errors, even = np.empty_like(unit), maps.variance.shape[-1] == 1
+    even = maps.variance.shape[-1] == 1
+    errors = maps.variance if maps.variance.shape == unit.shape else np.empty_like(unit)
 
     def work(block: slice) -> None:
         sources = unit[..., block] - zero

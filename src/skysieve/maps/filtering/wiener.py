@@ -7,8 +7,9 @@ gradients solve it in the variables u, s = T u, that make it the identity for ev
 the preconditioner, and it puts the residual in units of the posterior's own scatter.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from skysieve.core.arrays import Array
 from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.filtering.pixelwise import relative_weights
 from skysieve.maps.pixels.linear import matrix_power, mix_modes, over_blocks, transpose
+from skysieve.maps.pixels.sphere import forget_nested_order
 
 TOLERANCE = 0.02  # rms residual, in posterior sigmas: it adds under a thousandth to the error
 MOST_STEPS = 300
@@ -37,7 +39,7 @@ class WienerSolution:
 
 def solve_wiener(
     filters: Filters,
-    values: Sequence[Array] | Array,
+    values: Iterable[Array],
     coefficients: Array,
     lmax: int,
     tolerance: float = TOLERANCE,
@@ -46,14 +48,19 @@ def solve_wiener(
     layout, grid, modes = filters.layout, filters.layout.grid, filters.layout.grid.modes(lmax)
     rows = np.s_[: modes.lmax + 1]
     response, sources = filters.response[rows], filters.sources[:, rows]
-    weights = [relative_weights(layout, channel) for channel in range(len(values))]
     lost = layout.channels_present() < len(filters.components) if layout.holed else None
-    for channel, level in enumerate(layout.noise[:, 0]):
-        own = weights[channel]
+
+    def weight(channel: int) -> Array:
+        own = relative_weights(layout, channel)
         if lost is not None and lost.any():
-            own = np.where(lost, np.float32(FILLED_WEIGHT * np.mean(own, where=own > 0)), own)
-        weights[channel] = own * np.float32(1 / level)
-    typical = np.array([np.mean(own, dtype=float) for own in weights])
+            own[:, lost] = FILLED_WEIGHT * np.mean(own, where=own > 0)
+        return np.multiply(own, np.float32(1 / layout.noise[channel, 0]), out=own)
+
+    # Only the first residual needs every pixel: the correction to it is band-limited.
+    small, channels = grid.coarser(NSIDE_PER_ELL * lmax), range(len(layout.names))
+    few_weights = [grid.average(weight(channel), small) for channel in channels]
+    forget_nested_order()
+    typical = np.array([np.mean(own, dtype=float) for own in few_weights])
 
     rms = np.sqrt(np.einsum("flcc->flc", sources))[..., None] + 1e-150
     root = rms * matrix_power(sources / rms / transpose(rms), 0.5)
@@ -69,23 +76,23 @@ def solve_wiener(
         white, triangle = np.linalg.qr(np.sqrt(typical)[:, None] * filters.mixing)
         inner, outer = triangle @ to_sources, white / np.sqrt(typical)[:, None]
 
-    # Only the first residual needs every pixel: the correction to it is band-limited.
-    small = grid.coarser(NSIDE_PER_ELL * lmax)
-    few_weights = [grid.average(own, small) for own in weights]
-
-    def gradient(u: Array, data: Sequence[Array] | Array | None = None) -> Array:
+    def gradient(u: Array, data: Iterable[Array] | None = None) -> Array:
         """The operator on u, less the right-hand side if `data` are given."""
-        on, inverse = (small, few_weights) if data is None else (grid, weights)
-        seen = mix_modes(inner, u, modes)
+        on, seen = small if data is None else grid, mix_modes(inner, u, modes)
+        inverse = few_weights if on == small else map(weight, channels)
+        given = repeat(None, len(channels)) if data is None else data
         if outer is None:
-            for channel, own in enumerate(seen):
+            for own, factor, measured in zip(seen, inverse, given, strict=True):
                 maps = on.synthesise(own, spin=layout.spin)
-                maps -= 0 if data is None else data[channel]
-                maps *= inverse[channel]
+                if measured is not None:
+                    maps -= measured
+                maps *= factor
                 own[...] = on.analyse(maps, lmax, layout.spin, adjoint=True)
         else:
             maps = on.synthesise(seen, spin=layout.spin)
-            _weigh(maps, outer.astype(np.float32), inverse, data)
+            _weigh(
+                maps, outer.astype(np.float32), list(inverse), None if data is None else list(data)
+            )
             seen = on.analyse(maps, lmax, layout.spin, adjoint=True)
         prior = modes.scale(u, remaining.transpose(2, 0, 1))
         return np.asarray(mix_modes(transpose(inner), seen, modes) + prior)
@@ -126,7 +133,7 @@ def conjugate_gradients(
 
 
 def _weigh(
-    maps: Array, mixing: Array, weights: Sequence[Array], data: Sequence[Array] | Array | None
+    maps: Array, mixing: Array, weights: Sequence[Array], data: Sequence[Array] | None
 ) -> None:
     """maps[component, stokes, pixel] become A' N^-1 (A maps - data)."""
 

@@ -15,10 +15,11 @@ from skysieve.core.arrays import Array, Flags
 from skysieve.maps.data.covariance import Binned
 from skysieve.maps.fitting.calibration import calibration_response
 from skysieve.maps.fitting.fit import Fit
+from skysieve.maps.fitting.goodness import SIGNIFICANT
 from skysieve.maps.fitting.likelihood import ProfileLikelihood
 from skysieve.maps.fitting.minimise import minimise
 from skysieve.maps.model.mixing import SkyModel
-from skysieve.maps.pixels.linear import invert_scaled
+from skysieve.maps.pixels.linear import invert_scaled, matrix_power
 
 COLLAPSED = -0.9  # the correlation of two sources that cancel
 USUAL, USUAL_WIDTH = 0.5, 0.2  # the prior on the correlation of two foregrounds, on its low side
@@ -26,9 +27,14 @@ NEGLIGIBLE = 0.01  # spreads: errors within which no correlation would change
 STEP = 1e-4  # spreads, for differences
 
 
+def _whole(binned: Binned) -> Binned:
+    """The scales on which every channel is seen."""
+    return binned.select(binned.live.sum(1) == binned.live.sum(1).max())
+
+
 def correlations(binned: Binned, mixing: Array) -> Array:
-    """[component, component]: over the scales on which every channel is seen."""
-    whole = binned.select(binned.live.sum(1) == binned.live.sum(1).max())
+    """[component, component]."""
+    whole = _whole(binned)
     total = np.tensordot(whole.count, ProfileLikelihood(whole, mixing).source_covariance(), 1)
     rms = np.sqrt(np.diag(total)) + 1e-150
     return np.asarray(total / np.outer(rms, rms))
@@ -38,6 +44,26 @@ def collapsed(fit: Fit, binned: Binned) -> list[tuple[int, int]]:
     """The pairs of components whose maps cancel."""
     first, second = np.nonzero(np.triu(correlations(binned, fit.mixing) < COLLAPSED))
     return list(zip(first.tolist(), second.tolist(), strict=True))
+
+
+def cmb_holds_foregrounds(binned: Binned, fit: Fit) -> bool:
+    """Whether its map correlates with another beyond chance, which the true CMB cannot.
+
+    With few channels to spare, that may be the only sign of a wrong frequency or law.
+    """
+    if (cmb := fit.model.cmb) is None or len(fit.model.names) == 1:
+        return False
+    pairs = np.eye(len(fit.model.names), dtype=bool)[cmb]
+    binned, steps = _whole(binned), matrix_power(fit.covariance, 0.5)
+    found, *moved = (
+        ProfileLikelihood(binned, fit.model.mixing(theta))
+        .correlations(pairs ^ pairs[:, None])
+        .sum(0)
+        for theta in np.clip([fit.theta, *(fit.theta + steps)], *fit.model.bounds.T)
+    )
+    # What the parameters' errors let through is in the errors of the maps already.
+    variance = len(binned.count) + sum((each - found) ** 2 for each in moved)
+    return bool(np.any(found**2 > SIGNIFICANT**2 * variance))
 
 
 def prior_means(model: SkyModel, held: Flags) -> dict[str, float]:

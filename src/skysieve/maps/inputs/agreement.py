@@ -52,39 +52,54 @@ class Channels:
     gain_limit: Array
 
 
+@dataclass(frozen=True)
+class Fault:
+    """`channels` are named only if no others would explain it as simply."""
+
+    cause: str
+    remedy: str
+    channels: tuple[str, ...] = ()
+
+
 def disagreement(
-    group: Observation, layout: Layout, binned: Binned, mixing: Array, cmb: Array | None
-) -> str | None:
-    """What is wrong, in words. The columns of `mixing` are spectra that the sky may have.
+    group: Observation,
+    layout: Layout,
+    binned: Binned,
+    mixing: Array,
+    cmb: Array | None,
+    gains: Array,
+) -> Fault | None:
+    """The columns of `mixing` are spectra that the sky may have.
 
     `cmb` [bin] is the power that the fit gives to the CMB, if that is one of its components.
+    gains[channel] are the errors of calibration.
     """
     sky = np.flatnonzero([band.template_of is None for band in group.bands])
     group = replace(group, channels=tuple(group.channels[index] for index in sky))
     covariance, shapes = binned.covariance[:, sky[:, None], sky], binned.shapes[..., sky]
     binned = replace(binned, covariance=covariance, noise=binned.noise[:, sky], shapes=shapes)
-    tolerance = np.array([channel.tolerances.get("gain_error", 0) for channel in group.channels])
-    channels, names = _channels(binned, group.bands, mixing[sky], tolerance), group.names
+    channels, names = _channels(binned, group.bands, mixing[sky], gains[sky]), group.names
     everyone = range(len(names))
     if not len(channels.count):
         return None
     groups: list[tuple[int, ...]] = [(one,) for one in everyone]
     groups += combinations(everyone, 2) if 4 < len(names) <= MOST_PAIRS else []
-    gains = {group: gain for group in groups if (gain := _wrong_gains(channels, group)) is not None}
+    wrong = {group: gain for group in groups if (gain := _wrong_gains(channels, group)) is not None}
     rough = _unlike_any_sky(channels, ())
-    if not gains and not rough:
+    if not wrong and not rough:
         return None if cmb is None or layout.spin else _cancelled(channels, layout, binned, cmb)
     # Among the explanations, the simplest that leaves nothing wrong; or else all that they blame.
-    enough = [group for group in gains or groups if not _unlike_any_sky(channels, group)]
+    enough = [group for group in wrong or groups if not _unlike_any_sky(channels, group)]
     fewest = [group for group in enough if len(group) == len(enough[0])]
-    blamed = sorted({one for group in fewest or gains or [tuple(rough)] for one in group})
+    blamed = sorted({one for group in fewest or wrong or [tuple(rough)] for one in group})
     listed = (" and " if len(fewest) == 1 else " or ").join(names[one] for one in blamed)
-    if len(fewest) == 1 and fewest[0] in gains:
-        times = " and ".join(f"{gain:.2g}" for gain in gains[fewest[0]])
+    if len(fewest) == 1 and fewest[0] in wrong:
+        times = " and ".join(f"{gain:.2g}" for gain in wrong[fewest[0]])
         found = f"the CMB on which the others agree is {times} times as strong in {listed}"
     else:
         found = f"no sky could be as bright or as faint as {listed} is beside the others"
-    return f"{found}. Check the unit, the frequency and the file, or leave the channel out."
+    remedy = "Check the unit, the frequency and the file, or leave the channel out"
+    return Fault(found, remedy, tuple(names[one] for one in blamed if len(fewest) == 1))
 
 
 def _channels(
@@ -161,7 +176,7 @@ def _unlike_any_sky(channels: Channels, without: tuple[int, ...]) -> set[int]:
     return set(kept[peaks | steps.any(0) | steps.any(1)].tolist())
 
 
-def _cancelled(channels: Channels, layout: Layout, binned: Binned, fitted: Array) -> str | None:
+def _cancelled(channels: Channels, layout: Layout, binned: Binned, fitted: Array) -> Fault | None:
     """Too few channels cannot tell which is at fault, but a CMB that they cancel shows one is."""
     ell, size = binned.ell[channels.bins, 1], len(channels.ghz)
     usual = PLATEAU * layout.envelope[ell.astype(int)] ** 2 / (ell * (ell + 1))
@@ -173,9 +188,9 @@ def _cancelled(channels: Channels, layout: Layout, binned: Binned, fitted: Array
     lost = (least[1] < CANCELLED * usual) & (fitted[channels.bins] > usual) & (ell < PLATEAU_END)
     if not lost.any():
         return None
-    return (
-        "they can cancel most of the CMB, so they do not all see it equally. Check every channel's "
-        "unit and frequency, or leave out the CMB if the maps have none."
+    return Fault(
+        "they can cancel most of the CMB, so they do not all see it equally",
+        "Check every channel's unit and frequency, or leave out the CMB if the maps have none",
     )
 
 

@@ -9,20 +9,21 @@ from typing import Any
 import numpy as np
 from astropy.io import fits
 
+from skysieve.core.arrays import Array
 from skysieve.core.errors import InputError
-from skysieve.core.fits import open_fits, write_fits
+from skysieve.core.fits import StreamedHdu, open_fits, write_fits
+from skysieve.maps.pixels.modes import slices
 
 
 def write_tree(path: Path, tree: object, classes: Mapping[str, type]) -> None:
     """`classes` are the dataclasses that it may hold, by the names to store them under."""
     names = {kind: name for name, kind in classes.items()}
-    hdus: list[Any] = []
+    arrays: list[Array] = []
 
     def outline(value: Any) -> Any:
         if isinstance(value, np.ndarray):
-            stored = np.packbits(value, axis=None) if value.dtype == bool else value.flatten()
-            hdus.append(fits.ImageHDU(stored if value.size else None, name=f"ARRAY{len(hdus) + 1}"))
-            return {"array": [len(hdus), value.shape, value.dtype.name]}
+            arrays.append(value)
+            return {"array": [len(arrays), value.shape, value.dtype.name]}
         if is_dataclass(value):
             parts = {entry.name: outline(getattr(value, entry.name)) for entry in fields(value)}
             return {names[type(value)]: parts}
@@ -35,7 +36,18 @@ def write_tree(path: Path, tree: object, classes: Mapping[str, type]) -> None:
         return value.item() if isinstance(value, np.generic) else value
 
     text = np.frombuffer(json.dumps(outline(tree)).encode(), np.uint8)
-    write_fits(path, [fits.PrimaryHDU(text), *hdus])
+    write_fits(path, [fits.PrimaryHDU(text)])
+    for number, values in enumerate(arrays, 1):
+        _append(path, f"ARRAY{number}", values)
+
+
+def _append(path: Path, name: str, values: Array) -> None:
+    """In pieces, since the noise patterns are as large as the maps."""
+    flat = np.packbits(values, axis=None) if values.dtype == bool else values.reshape(-1)
+    header = fits.ImageHDU(flat if flat.size else None, name=name).header
+    with StreamedHdu(path, header) as hdu:
+        for part in slices(flat.size):
+            hdu.write(flat[part].astype(flat.dtype.newbyteorder(">")))
 
 
 def read_tree(path: Path, classes: Mapping[str, type]) -> Any:

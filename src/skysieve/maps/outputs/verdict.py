@@ -12,9 +12,7 @@ from skysieve.maps.analysis.estimation import Refinement
 from skysieve.maps.analysis.groups import Analysis, suffix
 from skysieve.maps.filtering.reconstruct import Maps
 from skysieve.maps.filtering.zero_level import level_error
-from skysieve.maps.fitting.likelihood import ProfileLikelihood
 from skysieve.maps.fitting.physical import collapsed
-from skysieve.maps.inputs.agreement import disagreement
 from skysieve.maps.outputs.result import Estimate
 from skysieve.maps.power.spectra import Power
 from skysieve.maps.power.tensor import BModes, fit_b_modes
@@ -88,12 +86,8 @@ def judge(group: Analysis, ending: str, journal: Journal) -> None:
         journal.warn(f"{spare} to test the model.")
         if any(c.variance is None and c.splits is None for c in group.observation.channels):
             journal.distrust(f"{spare} to measure the noise. State it, or give splits.")
-    if group.misfits or not (stated and goodness.fits and goodness.freedom.any()):
-        cmb, layout = group.filters.cmb, group.filters.layout
-        sources = ProfileLikelihood(group.binned, fit.mixing).source_covariance()
-        power = None if cmb is None else sources[:, cmb, cmb]
-        if fault := disagreement(group.observation, layout, group.binned, fit.mixing, power):
-            journal.distrust(f"The channels disagree in {stokes}: {fault}")
+    if fault := group.fault:
+        journal.distrust(f"The channels disagree in {stokes}: {fault.cause}. {fault.remedy}.")
     if not fit.converged:
         journal.distrust(f"The fit in {stokes} did not converge. Fix a parameter, or give priors.")
     for name, estimate in estimates(group, ending).items():
@@ -169,7 +163,7 @@ def b_modes(group: Analysis, power: Power, journal: Journal) -> BModes | None:
             f"Gravitational waves and lensing do not describe BB (chi-square {found.chi2:.3g} in "
             f"{found.bands} bands), so the errors of r and the lensing amplitude were widened."
         )
-    if group.refinement is None and found.r.interval[0] > 0:
+    if group.refinement is None and not group.fault and found.r.interval[0] > 0:
         journal.distrust(
             "BB shows r above 0, but the foregrounds' moments could not be fitted, and may mimic "
             "it. That needs a spare channel, no free column, and the optimal reconstruction."
@@ -208,6 +202,7 @@ def quality(group: Analysis) -> dict[str, Any]:
         "reduced_chi2": group.goodness.overall,
         "degrees_of_freedom": round(group.goodness.freedom.sum()),
         "model_fits": group.goodness.fits if tested or not group.goodness.fits else None,
+        "channels": group.observation.names,
         "noise": _noise_origin(group),
         "moments": group.refinement.moments if group.refinement else (),
         "unexplained_share": max(group.goodness.unexplained.max(), 0),
@@ -220,7 +215,7 @@ def quality(group: Analysis) -> dict[str, Any]:
 
 def goodness_table(groups: Sequence[Analysis]) -> Table:
     """One row for each field and bin; a column for each channel, NaN where it plays no part."""
-    names, rows = groups[0].observation.names, []
+    names, rows = list(dict.fromkeys(n for group in groups for n in group.observation.names)), []
     for group in groups:
         binned, goodness = group.binned, group.goodness
         channels = np.full((len(binned.count), len(names)), np.nan)

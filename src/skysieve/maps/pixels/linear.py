@@ -32,6 +32,18 @@ def mix_pixels(weights: Array, maps: Sequence[Array] | Array) -> Array:
     return mixed
 
 
+def weighted_mean(maps: Array, weights: Array) -> Array:
+    """[...]: the mean of maps[..., pixel] times weights[pixel] squared, whatever the maps hold
+    where those are zero."""
+    maps = np.broadcast_to(maps, (*maps.shape[:-1], len(weights)))
+
+    def work(block: slice) -> Array:
+        own = weights[block]
+        return np.asarray(np.sum(np.where(own > 0, maps[..., block], 0) * own**2, -1, dtype=float))
+
+    return np.asarray(sum(over_blocks(work, len(weights))) / len(weights))
+
+
 def mix_modes(weights: Array, coefficients: Array, modes: Modes) -> Array:
     """[output, field, mode] from weights[field or 1, ell, output, input] and
     coefficients[input, field, mode]. Either may reach beyond `modes`."""

@@ -25,6 +25,14 @@ def fill_depth(grid: Grid, blur: float) -> int:
     return max(16, round(3 * blur / pixel_side(grid)))
 
 
+def sample_of(region: Flags | None, size: int, count: int) -> Array:
+    """About `count` evenly spread pixels of a region, or of all `size` if it is None."""
+    stride = (size if region is None else np.count_nonzero(region)) // count | 1
+    if region is None:
+        return np.arange(0, size, stride)
+    return np.flatnonzero(region[::stride]) * stride
+
+
 def apodise(grid: Grid, mask: Flags, width: float) -> Array:
     """[pixel] float32: rises from 0 at the mask's edge to 1 at `width` radians inside it."""
     weights = mask.astype(np.float32)

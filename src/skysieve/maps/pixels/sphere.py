@@ -202,7 +202,8 @@ class Sphere:
         self, weights: Array, lmax: int, coefficients: Array | None = None
     ) -> SphereCoupling:
         """`coefficients` are those of the weights, if they are at hand."""
-        coefficients = self.analyse(weights) if coefficients is None else coefficients
+        if coefficients is None:  # no higher multipole can join two of those up to lmax
+            coefficients = self.analyse(weights, min(self.lmax, 2 * lmax))
         return SphereCoupling(self.modes(_band_limit(coefficients)).power(coefficients), lmax)
 
     def low_order_map(self, amplitudes: Array) -> Array:
@@ -282,6 +283,11 @@ def _nested_order(nside: int) -> Array:
 
     over_blocks(work, len(order))
     return order
+
+
+def forget_nested_order() -> None:
+    """Free what `Sphere.average` keeps, which is as large as a map."""
+    _nested_order.cache_clear()
 
 
 def _transforms(sources: Array, targets: Array, spin: int) -> Iterator[tuple[Array, Array]]:

@@ -10,7 +10,7 @@ from skysieve.core.arrays import Array, Flags
 from skysieve.core.errors import InputError
 from skysieve.maps.pixels.coupling import Coupling
 from skysieve.maps.pixels.geometry import Grid
-from skysieve.maps.pixels.masks import apodise
+from skysieve.maps.pixels.masks import apodise, sample_of
 from skysieve.maps.pixels.offsets import LowOrders
 from skysieve.maps.power import pure
 from skysieve.maps.power.edges import band_edges
@@ -19,6 +19,8 @@ TAPER_SHARE = {False: 0.25, True: 0.6}
 """The share of the unmasked sky that the default taper spans, without and with purification,
 which needs a mask with small second derivatives."""
 WIDEST_TAPER = {False: 2.0, True: 12.0}  # degrees
+COVARIANCE_LMAX = 1024
+"""Finer structure in the weights only joins distant bands, and very weakly."""
 SAMPLE_PIXELS = 200_000
 """Enough to measure a mask's perimeter."""
 
@@ -108,12 +110,12 @@ class Window:
 
     def noise_coupling(self, variance: Array) -> Array:
         """As `band_coupling`, for white noise whose variance follows variance[pixel]."""
-        squares = np.nan_to_num(variance, posinf=0) * (
-            1 if self.weights is None else self.weights**2
-        )
-        return self._covariance_for(
-            squares * np.float32(self.mean_square / squares.mean(dtype=float))
-        )
+        squares = _finite(np.broadcast_to(variance, self.grid.size))
+        if self.weights is not None:
+            squares *= self.weights
+            squares *= self.weights
+        squares *= np.float32(self.mean_square / squares.mean(dtype=float))
+        return self._covariance_for(squares)
 
     def analyse(self, maps: Array) -> Array:
         """[field, map, mode]: T, E and B of masked maps[stokes, map, pixel]. NaN counts as masked.
@@ -123,12 +125,14 @@ class Window:
         grid, weights = self.grid, self.weights
         found = np.empty((*maps.shape[:2], len(grid.modes(self.lmax).ell)), np.complex64)
         for index in range(maps.shape[1]):
-            kept = np.nan_to_num(maps[:, index], posinf=0, neginf=0)
+            kept = _finite(maps[:, index])
             if weights is not None:
                 kept[:, weights == 0] = 0
                 if len(scalars := kept if grid.has_border else kept[: len(kept) % 2]):
                     self._low_orders.remove(scalars)
-            masked = kept if weights is None else kept * weights
+            masked = kept.copy() if self.purify else kept
+            if weights is not None:
+                masked *= weights
             if len(maps) % 2:
                 found[0, index] = grid.analyse(masked[0], self.lmax)
             if len(maps) > 1:
@@ -159,7 +163,9 @@ class Window:
         )
 
     def _covariance_for(self, squares: Array) -> Array:
-        coupling = self.grid.coupling(squares, self.lmax)
+        grid, finest = self.grid, min(self.grid.lmax, COVARIANCE_LMAX)
+        coefficients = None if grid.has_border else grid.analyse(squares, finest)
+        coupling = grid.coupling(squares, self.lmax, coefficients)
         rows = self._coupled_rows(coupling, np.ones(self.lmax + 1), (0, 0))[0]
         return np.asarray(rows @ self.members.T / (self.members @ self.mode_counts))
 
@@ -237,10 +243,14 @@ def make_window(
     return Window(grid, weights, edges, shown, float(apodisation), purify)
 
 
+def _finite(values: Array) -> Array:
+    """A copy with zero for NaN and infinity."""
+    return np.where(np.isfinite(values), values, 0)
+
+
 def _sample(inside: Flags) -> Array:
     """Evenly spread pixels among those inside."""
-    stride = (np.count_nonzero(inside) // SAMPLE_PIXELS) | 1
-    return np.flatnonzero(inside[::stride]) * stride
+    return sample_of(inside, len(inside), SAMPLE_PIXELS)
 
 
 def _default_taper(grid: Grid, inside: Flags, purify: bool) -> float:
