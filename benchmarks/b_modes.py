@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import skysieve
+from benchmarks.measure import span
 from benchmarks.referee import SHARED
 
 LIMITS = {
@@ -30,6 +31,7 @@ LIMITS = {
     "so-hard-splits": {"r_error": 13},
 }
 MOST_MEAN_PULL, MOST_RMS_PULL = 1.0, 1.4
+INTENSITY, MOST_SYNCHROTRON_MISS = "planck-free-free", 5
 SHOWN = ("r", "r_error", "foreground_low", "foreground_bump", "residual_low", "residual_bump")
 
 
@@ -48,9 +50,23 @@ def one_seed(referee, name, seed, threads):
     return found | {"covered": low <= referee.SCENES[scene].r <= high}
 
 
+def free_free(referee, seeds, threads):
+    """PySM's intensity in Planck's channels, fitted without its spinning dust."""
+    rows = []
+    for seed in seeds:
+        with tempfile.TemporaryDirectory() as work:
+            sky = Path(work) / "sky"
+            referee.make(referee.INTENSITY, sky, seed)
+            result = skysieve.separate_maps(sky / "run.toml", threads=threads)
+            rows.append(referee.score(sky, result.write(Path(work) / "result", report=False)))
+    keys = ("trusted", "cmb_rms", "synchrotron_miss_over_rms")
+    print(f"\n{referee.INTENSITY}:", *(f"{k} {span([1 * row[k] for row in rows])};" for k in keys))
+    return all(row["trusted"] and row[keys[-1]] <= MOST_SYNCHROTRON_MISS for row in rows)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("scenes", nargs="*", default=list(LIMITS))
+    parser.add_argument("scenes", nargs="*", default=[*LIMITS, INTENSITY])
     parser.add_argument("--seed", type=int, default=101)
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--threads", type=int)
@@ -64,8 +80,8 @@ def main():
     warnings.simplefilter("ignore", skysieve.UntrustedWarning)
     print("| scene | trusted | mean pull | rms pull | 95% covers |", " | ".join(SHOWN), "|")
     print("|---" * (5 + len(SHOWN)) + "|")
-    for name in options.scenes:
-        seeds = range(options.seed, options.seed + options.seeds)
+    seeds = range(options.seed, options.seed + options.seeds)
+    for name in (name for name in options.scenes if name != INTENSITY):
         rows = [one_seed(referee, name, seed, options.threads) for seed in seeds]
         mean = {key: np.mean([row[key] for row in rows]) for key in rows[0]}
         rms = np.sqrt(np.mean([row["r_pull"] ** 2 for row in rows]))
@@ -77,6 +93,8 @@ def main():
         met |= {"pulls": abs(mean["r_pull"]) <= MOST_MEAN_PULL and rms <= MOST_RMS_PULL}
         met |= {"trusted": mean["trusted"] == 1}
         missed += [f"{name}: {key}" for key, good in met.items() if not good]
+    if INTENSITY in options.scenes and not free_free(referee, seeds, options.threads):
+        missed.append(INTENSITY)
     print("Missed:", ", ".join(missed) or "nothing")
     return int(bool(missed))
 

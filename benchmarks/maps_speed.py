@@ -1,5 +1,6 @@
 """Separating maps, against FGBuster and against the floor of one transform a channel."""
 
+import os
 import resource
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,21 +13,25 @@ import numpy as np
 import skysieve
 from benchmarks.floors import transform_floor
 from benchmarks.measure import REPEATS, Rows, apart, command, quickest
-from benchmarks.referee import has_peer, job, peer, scene, score
+from benchmarks.referee import has_peer, job, peer, referee, scene, score
 from skysieve.core.threads import available_cores, use_threads
 from skysieve.maps.analysis.groups import fit_indices
 from skysieve.maps.fitting.fit import Fit
 from skysieve.maps.inputs.load import load_inputs
 from skysieve.maps.model import emission
 
-DEGRADED_NSIDE = 64
+DEGRADED_NSIDE, PATCH_NSIDE = 64, 8
+SKIES = 3  # FGBuster's time changes severalfold from one to the next
+ARCHIVE_MEMORY = 20e9  # bytes, to make that scene at nside 2048
 
 
 def tables(work: Path, seed: int) -> Iterator[Rows]:
-    sky, patch = scene(work, "sky", seed), scene(work, "patch", seed)
+    skies = [scene(work, "sky", each) for each in range(seed, seed + SKIES)]
+    sky, patch = skies[0], scene(work, "patch", seed)
     floor = apart(transform_floor, sky / "run.toml")
     races = [
         ([apart(_separate, sky, threads) for threads in (None, 1)], sky, None),
+        *(([apart(_separate, other, None)], other, None) for other in skies[1:]),
         ([apart(_fit, sky, "likelihood")], sky, DEGRADED_NSIDE),
         ([apart(_fit, patch, method) for method in ("likelihood", "lagged")], patch, None),
     ]
@@ -35,19 +40,56 @@ def tables(work: Path, seed: int) -> Iterator[Rows]:
         theirs = [apart(_fgbuster, folder, work, nside)] if has_peer("fgbuster") else []
         for row in theirs + ours:
             row |= {"times faster": theirs[0]["seconds"] / row["seconds"]} if theirs else {}
-            row |= {"floors": row["seconds"] / floor} if folder == sky else {}
-            rows.append({"scene": folder.name.partition("-")[0], **row})
+            row |= {"floors": row["seconds"] / floor} if folder in skies else {}
+            rows.append({"scene": folder.name.replace("-", ", seed "), **row})
     yield rows
+    yield b_mode_race(work, seed)
     sizes = (("sky", None), ("sky", 2048), ("archive", 1024))
-    yield [_whole_process(work, name, seed, nside) for name, nside in sizes]
+    yield [_whole_process(work, name, seed, nside, "--no-report") for name, nside in sizes]
+    if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") > ARCHIVE_MEMORY:
+        yield [_whole_process(work, "archive", seed, 2048)]
 
 
-def _whole_process(work: Path, name: str, seed: int, nside: int | None) -> dict[str, object]:
+def b_mode_race(work: Path, seed: int) -> Rows:
+    """PySM's d1s1 in LiteBIRD's channels: the moments and r, against indices in patches."""
+    folder = work / f"lb-d1s1-{seed}"
+    referee("bmodes.py", "make", "lb-d1s1", folder, "--seed", seed)
+    run, out = folder / "run.toml", work / "result"
+    seconds = {
+        "separate_maps": apart(quickest, partial(skysieve.separate_maps, run)),
+        "the command": command(*job(folder), "--no-report", out=out, repeats=REPEATS).seconds,
+    }
+    if not has_peer("fgbuster"):
+        return [{"lb-d1s1": name, "seconds": own} for name, own in seconds.items()]
+    observation = load_inputs(run)[0]
+    channels, arcmin = observation.channels, np.degrees(observation.grid.pixel_area**0.5) * 60
+    np.savez(
+        work / "peer-in.npz",
+        maps=[c.values / c.band.rj_per_cmb for c in channels],
+        ghz=[c.band.frequency for c in channels],
+        fwhm=[c.beam.fwhm for c in channels],
+        depth=[np.sqrt(c.variance.mean()) * arcmin / c.band.rj_per_cmb for c in channels],
+        mask=observation.mask,
+    )
+    driver = Path(__file__).with_name("fgbuster_patches.py")
+    fit = partial(peer, driver, work / "peer-in.npz", PATCH_NSIDE, blas_threads=available_cores())
+    usual, loose = (float(fit(*tolerance).output.split()[-1]) for tolerance in ((), (1,)))
+    theirs = {"FGBuster, its defaults": usual, "FGBuster, tol=1": loose}
+    return [
+        {"lb-d1s1": name, "seconds": own, "times faster": usual / own, "than tol=1": loose / own}
+        for name, own in (theirs | seconds).items()
+    ]
+
+
+def _whole_process(
+    work: Path, name: str, seed: int, nside: int | None, *options: str
+) -> dict[str, object]:
     folder, out = scene(work, name, seed, nside), work / "result"
     floor = apart(transform_floor, folder / "run.toml")
-    cost = command(*job(folder), "--no-report", out=out, repeats=2 if nside else REPEATS)
+    repeats = 1 if not options else 2 if nside else REPEATS
+    cost = command(*job(folder), *options, out=out, repeats=repeats)
     return {
-        "skysieve maps --no-report": f"{name}, nside {nside or 512}",
+        " ".join(["skysieve maps", *options]): f"{name}, nside {nside or 512}",
         "seconds": cost.seconds,
         "floors": cost.seconds / floor,
         "GB": cost.gigabytes,

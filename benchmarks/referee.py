@@ -52,6 +52,7 @@ def has_peer(module: str) -> bool:
     return subprocess.run(line, capture_output=True, check=False).returncode == 0
 
 
-def peer(driver: str, *arguments: object, blas_threads: int) -> Cost:
+def peer(driver: str | Path, *arguments: object, blas_threads: int) -> Cost:
+    """Run one of the shared drivers by its name, or another by its absolute path."""
     threads = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), str(blas_threads))
     return process(PEER_PYTHON, "-B", SHARED / "peers" / driver, *arguments, env=threads)

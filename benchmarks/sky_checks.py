@@ -1,4 +1,4 @@
-"""Two checks of the power spectra: on the real sky, and of B modes on a cut sky.
+"""Checks on the real sky, and of B modes on a cut sky.
 
     python -m benchmarks.sky_checks [--seed N] [--skies N]
 
@@ -9,6 +9,7 @@ import argparse
 import sys
 from dataclasses import replace
 
+import healpy
 import numpy as np
 
 from benchmarks.referee import SHARED
@@ -30,7 +31,8 @@ def real_sky(run):
 
     Both saw one sky, so they should differ by less than errors that include its sample variance.
     """
-    power = separate(*load_inputs(DATA / "wmap" / run, bins=TT_EDGES)).power
+    result = separate(*load_inputs(DATA / "wmap" / run, bins=TT_EDGES))
+    power = result.power
     ell, scaled = np.loadtxt(DATA / "planck" / "COM_PowerSpect_CMB-TT-full_R3.01.txt").T[:2]
     window, table = power.windows["cmb"], power.table
     planck = window @ np.interp(
@@ -43,7 +45,29 @@ def real_sky(run):
     return [
         report("mean ratio", np.average(ratio, weights=error**-2), 0.97, 1.03),
         report("chi-square a band", np.mean(((ratio - 1) / error) ** 2), 0, 2),
+        *against_other_maps(result),
     ]
+
+
+def against_other_maps(result):
+    """Planck's SMICA map, and PySM's template of spinning dust."""
+    region = result.filters[0].layout.region
+    miss = result.maps["cmb"][0] - healpy.read_map(DATA / "wmap/map_smica_nside_128.fits")
+    low = np.c_[np.ones(len(miss)), result.grid.positions(np.arange(len(miss)))]
+    miss -= low @ np.linalg.lstsq(low[region], miss[region])[0]
+    for name, own in {"inside": region, "outside": ~region}.items():
+        pull = np.sqrt(np.nanmean((miss / result.errors["cmb"][0])[own] ** 2))
+        print(f"  CMB less SMICA, over its error, {name} the region of the fit: {pull:.2f} rms")
+    if "spinning_dust" not in result.maps:
+        return []
+    template = healpy.read_map(DATA / "templates/check3spinn_30p0_64.fits")
+    kept = healpy.ud_grade(region * 1.0, 64) == 1
+    met = []
+    for name, maps in {"unit-response": result.maps, "Wiener": result.wiener}.items():
+        found = healpy.ud_grade(maps["spinning_dust"][0], 64)
+        correlation = np.corrcoef(found[kept], template[kept])[0, 1]
+        met.append(report(f"{name} spinning dust, correlation with PySM's", correlation, 0.7, 1))
+    return met
 
 
 def without_e_modes(sky):

@@ -18,7 +18,7 @@ from skysieve.maps.analysis.estimation import (
     estimate_alone,
     first_estimate,
 )
-from skysieve.maps.analysis.faults import find_fault, without_fault
+from skysieve.maps.analysis.faults import with_fault, without_fault
 from skysieve.maps.analysis.refine import tolerances
 from skysieve.maps.data.channels import Observation
 from skysieve.maps.data.covariance import Binned, interpolate, measure, with_rest
@@ -137,10 +137,10 @@ def estimate_group(
     """The channels that are kept, and their fit."""
     with journal.stage("preparing the maps"):
         stack = prepare(group, settings, journal, eager=True)
-    first = first_estimate(stack, model, settings, journal)
+    first = with_fault(group, first_estimate(stack, model, settings, journal), settings)
     group, stack, first = without_fault(group, stack, first, settings, journal)
     found = estimate(stack, first.fit.model, settings, journal, first)
-    return group, replace(found, fault=find_fault(group, found, settings))
+    return group, found if found.binned is first.binned else with_fault(group, found, settings)
 
 
 def analyse(
