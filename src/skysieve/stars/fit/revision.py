@@ -33,9 +33,9 @@ _SETTLED = 0.3
 _DISTORTIONS = (0.01, 0.04)
 """A change in a star's shape below the first may always be the PSF's fault rather than a
 companion's, and one above the second never is."""
-_CROWDED, _CROWDED_DISTORTION = (0.05, 0.2), 0.015
-"""Between these numbers of found stars to a square FWHM, the second falls to this. Among so many,
-most bright stars have companions, whose misfit would otherwise be the reason not to add them."""
+_CROWDED, _CROWDED_SHARE = (0.05, 0.2), 0.375
+"""Between these numbers of found stars to a square FWHM, the PSF's share of the misfit falls to
+this. Among so many, most is due to companions, and would be the reason not to add them."""
 _ECLIPSED = 0.25
 """A catalogued star left with less of its predicted flux has lost it to a found one."""
 _OUTSHINES, _ONE_PLACE = 2.5, 0.1
@@ -131,20 +131,17 @@ def _prune(
     return replace(star_list, position_prior=position_prior)[kept], int(drop.sum())
 
 
-def _most_distortion(model: BandModel) -> float:
-    density = (
-        np.count_nonzero(model.design.stars.found)
-        * model.design.fwhm**2
-        / model.design.band.live.sum()
-    )
-    return float(np.interp(density, _CROWDED, (_DISTORTIONS[1], _CROWDED_DISTORTION)))
+def _share_of_psf(model: BandModel) -> float:
+    design = model.design
+    density = np.count_nonzero(design.stars.found) * design.fwhm**2 / design.band.live.sum()
+    return float(np.interp(density, _CROWDED, (1, _CROWDED_SHARE)))
 
 
 def _hides(model: BandModel, other: Array, distance: Array) -> Flags:
     """Whether each star and its `other`, `distance` FWHM away, pass for one star."""
     own, theirs = np.maximum(model.flux, 0), np.maximum(model.flux[other], 0)
     distortion = 1.5 * own * theirs * (distance**2 + distance**5)
-    least = np.clip(3 * model.state.misfit, _DISTORTIONS[0], _most_distortion(model))
+    least = np.clip(3 * model.state.misfit, _DISTORTIONS[0], _DISTORTIONS[1] * _share_of_psf(model))
     return np.asarray((distortion <= least * (own + theirs) ** 2) & (distance < 1.5))
 
 
@@ -167,7 +164,7 @@ def _detect(model: BandModel, tried: Array) -> tuple[Array, Array]:
     fwhm, widths = design.fwhm, design.optics.fwhm_spaxels(band.wavelength)
     # Only the light that the model holds can be misfitted; the rest is what is sought.
     light = band.image - model.residual - band.sky
-    misfit = min(model.state.misfit, _most_distortion(model)) * light
+    misfit = _share_of_psf(model) * min(model.state.misfit, _DISTORTIONS[1]) * light
     variance = np.where(live, model.state.floor * band.variance + misfit**2, np.nan)
     peaks = find_peaks(np.where(live, model.residual, np.nan), variance, widths, _DETECTION)
     xy = design.optics.origins(np.c_[peaks.x, peaks.y], band.wavelength)
