@@ -1,6 +1,5 @@
 """The linear fit of one band: fluxes and background for a given PSF, and sometimes positions."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.core.errors import FitError
+from skysieve.core.threads import meanwhile
 from skysieve.stars.fit.design import STRIDE, Design
 from skysieve.stars.fit.misfit import band_weights, measure_misfit, robust_weights, tightened
 from skysieve.stars.fit.state import BandState, FitState
@@ -64,23 +64,22 @@ class BandModel:
         xy[stars.solved] += self.shifts / np.maximum(1, strides)[:, None]
         return replace(stars, xy=xy).with_measurements(self.flux, self.error)
 
-    def project(self, changes: Iterator[Array]) -> Iterator[tuple[Array, Array, Array]]:
-        """Fit the stars and the background to each batch of images [y, x, lane].
+    def project(self, images: Array) -> tuple[Array, Array, Array]:
+        """Fit the stars and the background to `images` [y, x, lane], in place.
 
-        Yields the residuals, the fluxes and the background's coefficients, each by lane.
+        Returns the residuals, the fluxes and the background's coefficients, each by lane.
         """
-        own, scratch = self.problem, blank(*self.residual.shape)
-        for images in changes:
-            problem = Problem(own.stars, own.background, images, scratch)
-            problem.weigh(own.weights)
-            problem.stiffness[:] = own.stiffness[0]
-            # Each lane is scaled to a chi-square of 1, so that one tolerance suits them all.
-            size = np.sqrt(np.einsum("yxl,yxl,yxl->l", images, images, problem.weights))
-            size[size == 0] = 1
-            images /= size
-            problem.solve(1e-4)
-            images *= size
-            yield images, problem.flux * size, problem.coefficients * size
+        own = self.problem
+        problem = Problem(own.stars, own.background, images, blank(*self.residual.shape))
+        problem.weigh(own.weights)
+        problem.stiffness[:] = own.stiffness[0]
+        # Each lane is scaled to a chi-square of 1, so that one tolerance suits them all.
+        size = np.sqrt(np.einsum("yxl,yxl,yxl->l", images, images, problem.weights))
+        size[size == 0] = 1
+        images /= size
+        problem.solve(1e-4)
+        images *= size
+        return images, problem.flux * size, problem.coefficients * size
 
 
 def fit_band(
@@ -102,11 +101,13 @@ def fit_band(
     measured = state.bands[index]
     design = Design(band, state.optics, state.stars, measured.scale)
     loose = (design.solved.position_prior > 0) & (design.expected > 0) & seeking
-    stars, start = design.columns(band_weights(band, measured), loose)
+    design.psf  # noqa: B018  (made once, for both threads)
+    with meanwhile(lambda: design.less_stars(design.expected)) as unexplained:
+        stars, start = design.columns(band_weights(band, measured), loose)
     if abs(measured.fwhm / design.fwhm - 1) > _SAME_WIDTH:
         measured = replace(measured, fwhm=design.fwhm)
     spacings = _spacings(state, measured.fwhm, coarse)
-    problem, measured = _solve_roughly(design, stars, start, spacings, measured)
+    problem, measured = _solve_roughly(design, stars, start, unexplained(), spacings, measured)
     if not loose.any():
         _draw_far_wings(design, problem)
 
@@ -138,11 +139,12 @@ def _solve_roughly(
     design: Design,
     stars: Stars,
     start: Array,
+    residual: Array,
     spacings: list[float],
     state: BandState,
 ) -> tuple[Problem, BandState]:
     """With ever closer knots until the background stops asking, and where to start next time."""
-    weights, residual = in_all_lanes(stars.weights), design.less_stars(design.expected)
+    weights = in_all_lanes(stars.weights)
     templates, scratch = design.unresolved[None].astype(np.float32), blank(*residual.shape)
     depth = min(1, _PLANES_THAT_MATTER / design.band.depth)
     for level in range(min(state.level, len(spacings) - 1), len(spacings)):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from skysieve.core.arrays import Array
+from skysieve.core.threads import over_items
 from skysieve.stars.fit.band_model import BandModel
 from skysieve.stars.fit.design import Design
 from skysieve.stars.fit.misfit import band_weights, robust_cost
@@ -62,7 +63,7 @@ def linearise(model: BandModel) -> BandFit:
     band, free = design.band, design.optics.free
     form = design.optics.form(band.wavelength)
     batches = [free[start : start + LANES] for start in range(0, len(free), LANES)]
-    solved = list(model.project(_derivatives(design, form, model.flux, each) for each in batches))
+    solved = over_items(lambda b: model.project(_derivatives(design, form, model.flux, b)), batches)
     images, flux, coefficients = (
         np.concatenate([part[..., : len(b)] for part, b in zip(parts, batches, strict=True)], -1)
         for parts in zip(*solved, strict=True)

@@ -24,7 +24,7 @@ def split_at_seam(model: BandModel) -> Array | None:
         return None
     form = optics.form(design.band.wavelength)
     wider = Psf.uniform(form.derivative(par.WIDTH), form.grid, optics.shape)
-    change = next(model.project(iter([fill(wider.image(design.xy, model.flux)[..., None])])))[0]
+    change = model.project(fill(wider.image(design.xy, model.flux)[..., None]))[0]
     weighted = model.weights * change[..., 0]
     terms = weighted * model.residual, weighted * change[..., 0]
     y, x = np.indices(optics.shape)
