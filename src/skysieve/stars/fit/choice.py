@@ -42,7 +42,11 @@ def choose_psf(band: Band, state: FitState, complete: bool) -> FitState:
     optics = state.optics.without(np.r_[par.FIELD, par.EMPIRICAL])
     best = descend([band], replace(state, optics=optics))
     while varying := admit_spatial_terms(band, best.state, complete):
-        best = descend([band], replace(best.state, optics=varying))
+        trial = descend([band], replace(best.state, optics=varying))
+        # Unless it explains a few stars' misfit, variation only follows each one's own faults.
+        if varying.fits(par.FIELD) and _misfits_few(trial.fits[0], state):
+            break
+        best = trial
     wide, (simpler, richer) = (
         _widened(band, best.state, par.EMPIRICAL),
         _other_profiles(band, state),
@@ -62,10 +66,13 @@ def choose_psf(band: Band, state: FitState, complete: bool) -> FitState:
     return descend([band], replace(best.state, optics=optics)).state
 
 
+def _misfits_few(fit: BandFit, state: FitState) -> bool:
+    return state.stars.few and fit.state.misfit > _CLEAR_MISFIT
+
+
 def _corrected(wide: Posterior, state: FitState) -> Optics:
     optics, choice = state.optics, state.choices.psf
-    misfitted = state.stars.few and wide.fits[0].state.misfit > _CLEAR_MISFIT
-    if choice == "empirical" or (choice == "auto" and misfitted):
+    if choice == "empirical" or (choice == "auto" and _misfits_few(wide.fits[0], state)):
         return optics.freeing(par.EMPIRICAL)
     for group in (par.ROUND, par.ANGULAR) if choice == "auto" else ():
         optics = _admitting(wide, optics, group) or optics
