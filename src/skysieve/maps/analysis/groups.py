@@ -167,9 +167,9 @@ def analyse(
             filters = with_cmb_weights(filters, stack, fit, fitted, priors[0], *weights)
             excess[..., filters.cmb] = 1 + weights[1] / np.sum(weights[0] ** 2 * layout.noise.T, -1)
         elif wanted and filters.cmb is not None and len(model.bands) > 1:
-            always |= goodness.changes_with_scale or bool(goodness.unexplained.any())
+            always |= misfits and (goodness.changes_with_scale or bool(goodness.unexplained.any()))
             measured = measure_cmb_filter(
-                filters, stack, fit, fitted, goodness, priors[0], always=always
+                filters, stack, fit, fitted, goodness, priors[0], always=always, misfits=misfits
             )
             if measured:
                 filters, excess[..., filters.cmb] = measured
@@ -181,6 +181,10 @@ def analyse(
                     "frequency, gain or law would. So the CMB uses measured covariances."
                 )
         shares = filters.unit_weights() ** 2 * layout.noise.T[:, None]
+        noise_error = found.noise.error_of(shares)
+        if response is not None and found.noise.by_scale:
+            surplus = found.noise.above_lowest(shares[:, :, model.cmb])[..., None]
+            noise_error = np.hypot(noise_error, surplus * np.eye(len(model.names))[model.cmb])
         calibration = calibration_errors(found, filters, priors)
         correlations = correlation_coefficients(binned, covariance, model.correlated)
     return Analysis(
@@ -192,7 +196,7 @@ def analyse(
         correlations,
         filters,
         excess,
-        found.noise.error_of(shares),
+        noise_error,
         misfits,
         found.fault,
         calibration,

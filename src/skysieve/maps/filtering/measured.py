@@ -20,6 +20,7 @@ from skysieve.maps.pixels.linear import diagonal, matrix_power, transpose
 DEAD = 1e8  # the variance given to a channel whose beam has vanished, over that of the best
 GROSS_GAINS = np.array([1, 4, 16])  # times their prior; each is a hundredth as likely as the last
 BEAM_ERROR = 0.001  # of its gain in one bin
+MOST_RESPONSE_ERROR = 0.05  # that a change of the weights may add
 FIRST_BIN = 0.2  # the share of its modes that count, since the largest few hold most of the power
 AVOIDABLE = 0.3  # the power that a guess leaves and better weights would not, over that expected
 AVOIDABLE_WIDTH = 1.5  # of the prior on its logarithm
@@ -73,7 +74,22 @@ def least_variance_weights(
         weights[own], added[own] = _one_field(
             binned.select(own), response, guess.weights[own], guess.expected[own], gains
         )
-    return weights, added
+    kept = _safe_share(
+        guess.weights * response * gains, (weights - guess.weights) * response * gains
+    )
+    weights = guess.weights + kept[:, None] * (weights - guess.weights)
+    return weights, kept**2 * added + (1 - kept**2) * guess.expected
+
+
+def _safe_share(start: Array, change: Array) -> Array:
+    """[bin]: how much of a change of the weights to make. Each is [bin, channel], as errors of the
+    response to the CMB.
+
+    The gains are nuisance parameters only to first order. Weights whose response they leave very
+    uncertain can lower the variance by cancelling the CMB itself.
+    """
+    limit = np.maximum(MOST_RESPONSE_ERROR, np.linalg.norm(start, axis=1))
+    return np.asarray(limit / np.maximum(np.linalg.norm(change, axis=1), limit))
 
 
 def _one_field(

@@ -32,11 +32,13 @@ def measure_cmb_filter(
     gains: Array,
     *,
     always: bool,
+    misfits: bool,
 ) -> tuple[Filters, Array] | None:
     """The filters with the CMB's taken from the measured covariance, and its excess[field, ell].
 
     gains[channel] are the errors of calibration.
-    Unless `always`, it is None if they lower the map's variance by no more than chance would.
+    Unless `always`, it is None if they lower the map's variance by no more than chance would. Unless
+    the model `misfits`, what they gain may be foreground or CMB, and so it joins the errors.
     """
     layout = filters.layout
     weights, uncertain, foregrounds = _measured_weights(binned, fit, gains)
@@ -53,6 +55,7 @@ def measure_cmb_filter(
     noise = np.sum(weights**2 * np.where(binned.live, binned.noise, 0), axis=1) + 1e-300
     # The weights avoid most of the misfit; what even the best scale shows is likely to be noise.
     error = goodness.excess.min() * noise + uncertain + foregrounds
+    error += 0 if always or misfits else np.maximum(before - total, 0)
     share = np.clip(1 - (noise + uncertain + foregrounds) / total, 0, 1)
 
     inner, share, foregrounds, excess = (

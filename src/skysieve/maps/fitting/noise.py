@@ -62,6 +62,15 @@ class NoiseModel:
         shares = parts[..., self.channels] / (parts.sum(-1, keepdims=True) + 1e-300)
         return np.asarray(np.sqrt(np.abs(np.vecdot(shares @ among, shares))))
 
+    def above_lowest(self, parts: Array) -> Array:
+        """[..., ell]: the share of noise that sums parts[..., ell, channel] which only some scales
+        have. It may be a misfit, and then need not add to a map as noise does."""
+        ell = np.arange(parts.shape[-2])
+        surplus = 1 - self.lowest().factor(ell) / self.factor(ell)
+        return np.asarray(
+            np.vecdot(parts[..., self.channels], surplus.T) / (parts.sum(-1) + 1e-300)
+        )
+
     @property
     def by_scale(self) -> bool:
         return len(self.knots) > 1

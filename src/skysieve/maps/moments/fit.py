@@ -23,6 +23,9 @@ LEVEL_WIDTH, SLOPE, SLOPE_WIDTH, BEND_WIDTH, FIELD_WIDTH = 4.0, -1.3, 0.6, 0.3, 
 LINK_WIDTH = 2.0  # times a link that correlates two sources fully
 NOISE_WIDTH = 0.005  # of the logarithm of a stated level
 TOLERANCE = 0.05  # of -ln L
+# Steps that the fits of one sky may take in all, and each one after that. Only a fault that no term
+# describes needs so many, and what is then left unexplained joins the errors.
+BUDGET, SPARE_STEPS = 250, 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +33,7 @@ class CrossFit:
     """`centre` and `spread` are the prior of `point`: its mean, and by name its covariance.
 
     The data called for the first `seen` moments. `standard` holds r and the lensing amplitude, if
-    they describe BB.
+    they describe BB. `steps` counts those of all the fits that led to this one.
     """
 
     terms: SkyTerms
@@ -42,6 +45,7 @@ class CrossFit:
     covariance: Array = field(default_factory=lambda: np.zeros((0, 0)))
     seen: int = 0
     standard: Array | None = None
+    steps: int = 0
 
     @cached_property
     def expected(self) -> Expected:
@@ -127,9 +131,12 @@ class CrossFit:
         bounds[spans.get("standard", slice(0)), 0] = 0
         start = np.clip(start, *bounds.T)
         widths = np.sqrt(_joined({name: np.diag(own) for name, own in self.spread.items()}, spans))
-        best = minimise(evaluate, start, bounds, np.minimum(3 * widths, 1), TOLERANCE)
-        covariance = invert_scaled(best.information)
-        return replace(self, point=at(best.point), cost=best.cost, covariance=covariance)
+        allowed = max((BUDGET - self.steps) // 2, SPARE_STEPS)
+        best = minimise(evaluate, start, bounds, np.minimum(3 * widths, 1), TOLERANCE, allowed)
+        covariance, steps = invert_scaled(best.information), self.steps + best.steps
+        return replace(
+            self, point=at(best.point), cost=best.cost, covariance=covariance, steps=steps
+        )
 
 
 def _joined(blocks: dict[str, Array], order: dict[str, slice]) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.maps.moments.basis import all_moments
-from skysieve.maps.moments.fit import CrossFit, with_source
+from skysieve.maps.moments.fit import BUDGET, CrossFit, with_source
 from skysieve.maps.moments.likelihood import RED_PIVOT
 from skysieve.maps.pixels.linear import invert_scaled
 
@@ -33,7 +33,7 @@ def select_terms(fit: CrossFit, tolerances: Array) -> CrossFit:
     """
     polarised = bool(fit.cross.field.any())
     fit = fit.solved()
-    while True:
+    while fit.steps < BUDGET:
         trials = [*_moment_trials(fit), *_instrument_trials(fit, tolerances), *_red_trials(fit)]
         ranked = sorted(trials, key=lambda trial: -trial[0])[:MOST_TRIED]
         tried = (trial.solved() for significance, trial in ranked if significance > CALLED_FOR)
