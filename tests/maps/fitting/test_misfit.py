@@ -15,6 +15,7 @@ from skysieve.maps.apply import apply_filters
 from skysieve.maps.data.channels import Beam
 from skysieve.maps.model.emission import Bandpass
 from skysieve.maps.model.mixing import make_model
+from skysieve.maps.power.theory import cmb_spectra
 from skysieve.maps.simulate.sky import smooth
 
 
@@ -148,3 +149,31 @@ def test_the_real_sky_is_close_to_plancks_map(shared, tmp_path, name, limit):
     figures = json.loads(subprocess.run(line, capture_output=True, check=True).stdout)
     assert figures["rms_from_smica"] <= limit
     assert figures["gain"] == pytest.approx(1, abs=0.02)
+
+
+def power_pulls(result):
+    """The CMB's bandpowers over the standard ones, and their misses in errors."""
+    table, windows = result.power.table, result.power.windows["cmb"]
+    theory = windows @ cmb_spectra(np.arange(windows.shape[1]))[0]
+    return table["cmb"].value / theory, (table["cmb"].value - theory) / table["cmb_error"].value
+
+
+def test_small_gain_errors_and_unknown_noise_do_not_let_the_weights_cancel_the_cmb():
+    simulated, gains = sky("planck", noise=0.4), np.random.default_rng(1).normal(1, 0.005, 9)
+    observation = changed(
+        simulated.observe(), values=lambda i, c: c.values * np.float32(gains[i]), variance=None
+    )
+    result = run(simulated, observation)
+    ratio, misses = power_pulls(result)
+    assert result.summary["quality"]["I"]["cmb_filter"] == "measured"
+    assert np.median(ratio) > 0.8 and rms(misses) < 2
+
+
+def test_what_a_wrong_beam_lets_the_weights_cancel_is_in_the_errors():
+    simulated = sky(foregrounds=0.3, noise=2.0)
+    wider = smooth(simulated.grid, simulated.signal[2], Beam(12.0)) - simulated.signal[2]
+    observation = changed(
+        simulated.observe(), values=lambda i, c: c.values + np.float32(wider * (i == 2))
+    )
+    ratio, misses = power_pulls(run(simulated, observation))
+    assert ratio[-1] < 0.6 and rms(misses) < 3

@@ -112,6 +112,7 @@ def _describe(groups: Sequence[Analysis], maps: Sequence[Maps], window: Window) 
         leakage=_join(every, leaks, 3, 4).swapaxes(0, 1),
         misfit=_join(every, misfits, 2),
         variance=_variances(groups, maps),
+        cmb=every[0].cmb,
     )
 
 

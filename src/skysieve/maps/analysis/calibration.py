@@ -45,6 +45,8 @@ def calibration_errors(found: Estimation, filters: Filters, priors: Array) -> Ca
         directions = vectors.T * widths / np.sqrt(1 + np.maximum(values, 0))[:, None]
     response = calibration_response(fit, binned) if fit.response is None else fit.response
     moves = directions @ response.reshape(len(widths), len(fit.theta))
+    errors, likeliest = _of_parameters(fit, moves)
+    directions, moves = (np.vstack([own, likeliest @ own]) for own in (directions, moves))
 
     mixing, (gains, shifts) = fit.mixing, np.split(directions[..., None], 2, axis=1)
     changes = mixing * (gains + shifts * fit.model.frequency_slopes(fit.theta))
@@ -53,12 +55,14 @@ def calibration_errors(found: Estimation, filters: Filters, priors: Array) -> Ca
     if filters.measured is not None:  # those weights null whatever foregrounds the channels hold
         response = changes[..., filters.cmb] @ weights[filters.cmb]
         leaks[:, filters.cmb] = response[:, None] * np.eye(len(weights))[filters.cmb]
-    return CalibrationErrors(_of_parameters(fit, moves), leaks)
+    return CalibrationErrors(errors, leaks)
 
 
-def _of_parameters(fit: Fit, moves: Array) -> Array:
-    """From moves[direction, parameter]. They can have started only at values that a sky has."""
+def _of_parameters(fit: Fit, moves: Array) -> tuple[Array, Array]:
+    """Their errors, from moves[direction, parameter], and how far along each direction the channels
+    are likely to be off: the parameters can have started only at values that a sky has."""
     moved, spread = moves.T @ moves, np.array([p.spread for p in fit.model.free])
-    share = moved @ invert_scaled(moved + fit.covariance + np.diag(spread**2))
-    shift = share @ (fit.theta - fit.model.start)
-    return np.asarray(np.sqrt(np.abs(np.diag(moved - share @ moved)) + shift**2))
+    share = moves @ invert_scaled(moved + fit.covariance + np.diag(spread**2))
+    likeliest = share @ (fit.theta - fit.model.start)
+    variance = np.abs(np.diag(moved - moves.T @ share @ moved)) + (likeliest @ moves) ** 2
+    return np.sqrt(variance), likeliest

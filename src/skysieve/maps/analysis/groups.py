@@ -169,7 +169,7 @@ def analyse(
         elif wanted and filters.cmb is not None and len(model.bands) > 1:
             always |= misfits and (goodness.changes_with_scale or bool(goodness.unexplained.any()))
             measured = measure_cmb_filter(
-                filters, stack, fit, fitted, goodness, priors[0], always=always, misfits=misfits
+                filters, stack, fit, fitted, goodness, priors[0], always=always
             )
             if measured:
                 filters, excess[..., filters.cmb] = measured

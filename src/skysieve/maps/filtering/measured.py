@@ -20,7 +20,6 @@ from skysieve.maps.pixels.linear import diagonal, matrix_power, transpose
 DEAD = 1e8  # the variance given to a channel whose beam has vanished, over that of the best
 GROSS_GAINS = np.array([1, 4, 16])  # times their prior; each is a hundredth as likely as the last
 BEAM_ERROR = 0.001  # of its gain in one bin
-MOST_RESPONSE_ERROR = 0.05  # that a change of the weights may add
 FIRST_BIN = 0.2  # the share of its modes that count, since the largest few hold most of the power
 AVOIDABLE = 0.3  # the power that a guess leaves and better weights would not, over that expected
 AVOIDABLE_WIDTH = 1.5  # of the prior on its logarithm
@@ -64,31 +63,33 @@ def model_weights(binned: Binned, fit: Fit, gains: Array | None) -> Guess:
 
 
 def least_variance_weights(
-    binned: Binned, response: Array, guess: Guess, gains: Array
+    binned: Binned, response: Array, guess: Guess, gains: Array, most: float
 ) -> tuple[Array, Array]:
     """weights[bin, channel] with unit response to response[channel], and the variance [bin] that
-    their own uncertainty adds to the map."""
+    their own uncertainty adds to the map.
+
+    Their change from the `guess` adds at `most` this error to the response, given the `gains`.
+    """
     weights, added = np.zeros_like(binned.noise), np.zeros_like(binned.count)
     for field in np.unique(binned.field):
         own = binned.field == field
         weights[own], added[own] = _one_field(
             binned.select(own), response, guess.weights[own], guess.expected[own], gains
         )
-    kept = _safe_share(
-        guess.weights * response * gains, (weights - guess.weights) * response * gains
-    )
+    errors = response * gains
+    kept = _safe_share(guess.weights * errors, (weights - guess.weights) * errors, most)
     weights = guess.weights + kept[:, None] * (weights - guess.weights)
     return weights, kept**2 * added + (1 - kept**2) * guess.expected
 
 
-def _safe_share(start: Array, change: Array) -> Array:
+def _safe_share(start: Array, change: Array, most: float) -> Array:
     """[bin]: how much of a change of the weights to make. Each is [bin, channel], as errors of the
     response to the CMB.
 
     The gains are nuisance parameters only to first order. Weights whose response they leave very
     uncertain can lower the variance by cancelling the CMB itself.
     """
-    limit = np.maximum(MOST_RESPONSE_ERROR, np.linalg.norm(start, axis=1))
+    limit = np.maximum(most, np.linalg.norm(start, axis=1))
     return np.asarray(limit / np.maximum(np.linalg.norm(change, axis=1), limit))
 
 

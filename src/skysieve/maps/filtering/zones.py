@@ -11,6 +11,7 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.maps.data.covariance import Binned, interpolate, measure
+from skysieve.maps.data.layout import Layout
 from skysieve.maps.data.stack import Stack, filter_maps, union
 from skysieve.maps.data.weighting import make_weighting, matched_coefficients, tiers
 from skysieve.maps.filtering.filters import Filters, Measured
@@ -19,8 +20,13 @@ from skysieve.maps.fitting.fit import Fit
 from skysieve.maps.fitting.goodness import SIGNIFICANT, Goodness
 from skysieve.maps.pixels.linear import mix_modes
 from skysieve.maps.pixels.masks import grow
+from skysieve.maps.power.theory import cmb_spectra
 
 WORTHWHILE = 5.0  # times the fall in variance that chance gives
+# The most that measuring the weights may add to the error of the response. The bright sky, which
+# gives no spectrum, gains more from their freedom.
+INNER_RESPONSE, OUTER_RESPONSE = 0.05, 0.1
+UNUSUAL = 0.15  # in the logarithm of the CMB's power: more than a cosmology or a wide bin changes
 
 
 def measure_cmb_filter(
@@ -32,16 +38,14 @@ def measure_cmb_filter(
     gains: Array,
     *,
     always: bool,
-    misfits: bool,
 ) -> tuple[Filters, Array] | None:
     """The filters with the CMB's taken from the measured covariance, and its excess[field, ell].
 
     gains[channel] are the errors of calibration.
-    Unless `always`, it is None if they lower the map's variance by no more than chance would. Unless
-    the model `misfits`, what they gain may be foreground or CMB, and so it joins the errors.
+    Unless `always`, it is None if they lower the map's variance by no more than chance would.
     """
     layout = filters.layout
-    weights, uncertain, foregrounds = _measured_weights(binned, fit, gains)
+    weights, uncertain, foregrounds = _measured_weights(binned, fit, gains, INNER_RESPONSE)
     total, before = (
         np.einsum("bd,bde,be->b", each, binned.covariance, each) + 1e-300
         for each in (weights, model_weights(binned, fit, None).weights)
@@ -55,7 +59,7 @@ def measure_cmb_filter(
     noise = np.sum(weights**2 * np.where(binned.live, binned.noise, 0), axis=1) + 1e-300
     # The weights avoid most of the misfit; what even the best scale shows is likely to be noise.
     error = goodness.excess.min() * noise + uncertain + foregrounds
-    error += 0 if always or misfits else np.maximum(before - total, 0)
+    error += _perhaps_cancelled(layout, binned, before, total, noise)
     share = np.clip(1 - (noise + uncertain + foregrounds) / total, 0, 1)
 
     inner, share, foregrounds, excess = (
@@ -63,6 +67,21 @@ def measure_cmb_filter(
     )
     measured = _with_outer(stack, fit, gains, inner / layout.ratio.T, share, foregrounds)
     return replace(filters, measured=measured), excess
+
+
+def _perhaps_cancelled(
+    layout: Layout, binned: Binned, before: Array, total: Array, noise: Array
+) -> Array:
+    """[bin]: the power that weights may have taken from the CMB in lowering it to `total`.
+
+    A channel with the wrong beam or gain lets them, and the data cannot tell that from removing
+    foregrounds. But no foreground's removal leaves less than the standard CMB and the noise.
+    """
+    ell = binned.ell[:, 1].astype(int)
+    standard = cmb_spectra(ell)[binned.field + (layout.spin > 0), np.arange(len(ell))]
+    usual = standard * layout.envelope[ell] ** 2 + noise
+    low = np.log(total / usual) < -np.hypot(UNUSUAL, 3 * np.sqrt(2 / binned.count))
+    return np.asarray(low * np.maximum(np.minimum(before + noise, usual) - total, 0))
 
 
 def with_cmb_weights(
@@ -85,11 +104,13 @@ def with_cmb_weights(
     return replace(filters, measured=measured)
 
 
-def _measured_weights(binned: Binned, fit: Fit, gains: Array) -> tuple[Array, Array, Array]:
+def _measured_weights(
+    binned: Binned, fit: Fit, gains: Array, most: float
+) -> tuple[Array, Array, Array]:
     """weights[bin, channel], the variance [bin] that their errors add, and the foregrounds left."""
     guess = model_weights(binned, fit, gains)
     response = fit.mixing[:, fit.model.cmb]
-    return *least_variance_weights(binned, response, guess, gains), guess.foregrounds
+    return *least_variance_weights(binned, response, guess, gains, most), guess.foregrounds
 
 
 def _with_outer(
@@ -114,7 +135,7 @@ def _outer_weights(stack: Stack, fit: Fit, gains: Array) -> Array | None:
     if layout.region is None or (seen is not None and not np.any(seen & ~layout.region)):
         return None
     whole = measure(stack, make_weighting(replace(layout, region=seen)))
-    weights = _measured_weights(whole, fit, gains)[0]
+    weights = _measured_weights(whole, fit, gains, OUTER_RESPONSE)[0]
     return np.asarray(interpolate(whole, weights, layout) / layout.ratio.T)
 
 

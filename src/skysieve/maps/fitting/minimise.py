@@ -27,7 +27,7 @@ def minimise(
     bounds: Array,
     spread: Array,
     tolerance: float = TOLERANCE,
-    most_steps: int = MOST_STEPS,
+    most_steps: int | None = None,
 ) -> Minimum:
     """`evaluate` gives the cost, and a function that gives its gradient and information.
 
@@ -42,7 +42,7 @@ def minimise(
         curvature, axes = np.linalg.eigh(information * np.outer(scale, scale))
         curvature, downhill = np.maximum(curvature, 1e-9), -axes.T @ (gradient * scale)
         promised = float(np.sum(downhill**2 / curvature)) / 2
-        if promised < tolerance or steps == most_steps:
+        if promised < tolerance or steps == (most_steps or MOST_STEPS):
             return Minimum(point, cost, information, steps, promised < STALL)
         steps += 1
         while True:

@@ -55,14 +55,14 @@ def cmb_holds_foregrounds(binned: Binned, fit: Fit) -> bool:
         return False
     pairs = np.eye(len(fit.model.names), dtype=bool)[cmb]
     binned, steps = _whole(binned), matrix_power(fit.covariance, 0.5)
-    found, *moved = (
-        ProfileLikelihood(binned, fit.model.mixing(theta))
-        .correlations(pairs ^ pairs[:, None])
-        .sum(0)
+    each = (
+        ProfileLikelihood(binned, fit.model.mixing(theta)).correlations(pairs ^ pairs[:, None])
         for theta in np.clip([fit.theta, *(fit.theta + steps)], *fit.model.bounds.T)
     )
+    # A median, since bins that hold only what a mask leaks into them have few independent modes.
+    found, *moved = (np.median(sigmas, axis=0) for sigmas in each)
     # What the parameters' errors let through is in the errors of the maps already.
-    variance = len(binned.count) + sum((each - found) ** 2 for each in moved)
+    variance = np.pi / 2 / len(binned.count) + sum((own - found) ** 2 for own in moved)
     return bool(np.any(found**2 > SIGNIFICANT**2 * variance))
 
 

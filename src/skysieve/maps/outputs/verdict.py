@@ -81,17 +81,11 @@ def judge_all(
 def judge(group: Analysis, ending: str, journal: Journal) -> None:
     fit, goodness, stokes = group.fit, group.goodness, group.observation.stokes
     stated = all(channel.variance is not None for channel in group.observation.channels)
-    estimated = _noise_origin(group) == "estimated"
     if not goodness.freedom.any():
         spare = f"In {stokes}, no channel is left over"
         journal.warn(f"{spare} to test the model.")
-        if estimated:
+        if _noise_origin(group) == "estimated":
             journal.distrust(f"{spare} to measure the noise. State it, or give splits.")
-    elif estimated and len(fit.mixing) - len(fit.mixing.T) == 1 and not goodness.fits:
-        journal.distrust(
-            f"The model does not fit {stokes}, and one spare channel cannot tell that from the "
-            "noise. Check each channel, and state the noise or give splits."
-        )
     if fault := group.fault:
         journal.distrust(f"The channels disagree in {stokes}: {fault.cause}. {fault.remedy}.")
     if not fit.converged:

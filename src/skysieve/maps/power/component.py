@@ -16,6 +16,7 @@ from skysieve.maps.power.bands import (
 )
 from skysieve.maps.power.window import Window
 
+CHANCE = 3.0  # sigma
 GROUPS = (("TT",), ("EE", "BB"), ("TE",), ("TB",), ("EB",))
 """The spectra that a mask mixes, and that are therefore solved for together."""
 
@@ -65,6 +66,12 @@ class ComponentSpectra:
             for own in patterns[: len(fields.removesuffix("B"))]
         ]
         self.noise_couplings += self.noise_couplings[-1:] * ("B" in fields)  # it shares E's noise
+        self._expected: Array | None = None
+
+    def expect_in_t(self, spectrum: Array) -> None:
+        """A band that falls below spectrum[ell] by chance is to get the sample variance of that."""
+        rows = self.solutions["TT",].rows[:, 0]
+        self._expected = rows @ (spectrum * self.beams[0] ** 2) + self.floors[0]
 
     def solve(self, group: tuple[str, ...]) -> Iterator[Bands]:
         window, solution, shown = self.window, self.solutions[group], self.window.shown
@@ -116,6 +123,11 @@ class ComponentSpectra:
             # A band that falls below its own noise does so by chance, and is no better measured.
             means = np.where(same, np.maximum(means, noise), means)
         shape = np.sqrt(unevenness(window, totals[:, 0, 0]) * unevenness(window, totals[:, 1, 1]))
+        if self._expected is not None and pair == (0, 0):
+            scatter = np.sqrt(2 * np.diag(window.band_coupling) * shape) / window.mean_square
+            level = np.maximum(np.sqrt(gaussian_variance(means) / 2), 1e-300)
+            rise = np.clip(self._expected / level, 1, np.exp(CHANCE * np.minimum(scatter, 1)))
+            means = means * rise[:, None, None]
         total, alone = (np.sqrt(gaussian_variance(own) * shape) for own in (means, noise))
         # Uneven noise has fewer independent modes than its mean would have.
         patchy = np.mean([self.noise_couplings[index] for index in pair], 0) - window.band_coupling

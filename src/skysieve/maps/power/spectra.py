@@ -10,6 +10,7 @@ from astropy.table import Column, Table
 from skysieve.core.arrays import Array
 from skysieve.maps.power.bands import FAINTEST_BEAM, cross_spectra
 from skysieve.maps.power.component import Bands, ComponentSpectra
+from skysieve.maps.power.theory import cmb_spectra
 from skysieve.maps.power.window import Window
 
 FIELDS = {"I": "T", "QU": "EB", "IQU": "TEB"}
@@ -43,6 +44,8 @@ class Estimates:
     splits: tuple[Estimates, Estimates] | None = None
     misfit: Array | None = None
     variance: Mapping[tuple[str, bool], Array] = field(default_factory=dict)
+    cmb: int | None = None
+    """The place of a component that should have about the standard CMB's spectrum."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +97,8 @@ def power_spectra(window: Window, estimates: Estimates) -> Power:
         component = ComponentSpectra(
             window, fields, own, beams[:, index], noise[..., index, index], patterns
         )
+        if index == estimates.cmb and "T" in fields:
+            component.expect_in_t(cmb_spectra(np.arange(size))[0])
         for group in component.solutions:
             add_spectra(power, name, component.solve(group), shifts[:, shown, ..., index])
     return power
