@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from map_scenes import changed, run, sky
 
 from skysieve.maps.model.components import component
 from skysieve.maps.model.mixing import make_model
@@ -85,3 +86,14 @@ def test_errors_grow_where_the_model_does_not_fit():
     )
     bias = np.abs(bad.table["cmb"] - good.table["cmb"])
     assert np.all((good.table["cmb_error"] < bias / 2.5) & (bias / 2.5 < bad.table["cmb_error"]))
+
+
+def test_a_band_of_the_cmb_that_is_low_by_chance_keeps_its_sample_variance():
+    simulated = sky("planck")
+    cmb, modes = simulated.sources[:, 0], simulated.grid.modes()
+    large = simulated.grid.synthesise(simulated.grid.analyse(cmb) * (modes.ell < 9))
+    column = simulated.model.mixing(simulated.theta)[:, 0]
+    low = changed(simulated.observe(), values=lambda i, c: c.values - 0.35 * column[i] * large)
+    usual, fainter = (run(simulated, own).power.table[0] for own in (simulated.observe(), low))
+    assert fainter["cmb"] < 0.5 * usual["cmb"]
+    assert fainter["cmb_error"] / fainter["cmb"] > 1.3 * usual["cmb_error"] / usual["cmb"]

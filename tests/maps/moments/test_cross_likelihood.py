@@ -10,7 +10,7 @@ from skysieve.core.journal import Journal
 from skysieve.maps.analysis.groups import estimate_group
 from skysieve.maps.moments.basis import all_moments
 from skysieve.maps.moments.cross import measure_cross
-from skysieve.maps.moments.fit import first_guess, with_source
+from skysieve.maps.moments.fit import BUDGET, SPARE_STEPS, first_guess, with_source
 from skysieve.maps.moments.likelihood import Expected
 from skysieve.maps.moments.select import with_free_noise
 from skysieve.maps.power.window import make_window
@@ -54,3 +54,9 @@ def test_every_kind_of_parameter_has_the_gradient_of_the_cost(fit):
         )
         found = (above.cost - below.cost) / 2
         assert gradient[span] @ step == pytest.approx(found, rel=0.02, abs=1e-5), name
+
+
+def test_a_fit_that_has_spent_its_budget_takes_few_more_steps(fit):
+    far = replace(fit, point=fit.point | {"amplitudes": fit.point["amplitudes"] + 6})
+    assert far.solved().steps > SPARE_STEPS
+    assert replace(far, steps=BUDGET).solved().steps == BUDGET + SPARE_STEPS

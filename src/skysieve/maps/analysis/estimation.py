@@ -139,7 +139,7 @@ def _kept_apart(
         collapsed(found.fit, found.binned) if found.misfits or found.goodness.exceeds_noise else []
     )
     held = np.isin(model.owners, pairs)
-    if not held.any():
+    if not held.any() or (found.fault and found.fault.channels):
         return found
     again = estimate(stack, model.fix(prior_means(model, held)), settings, journal)
     if found.fit.on_bound and collapsed(again.fit, again.binned):

@@ -22,6 +22,7 @@ FAINT_AT_BOUND = 0.5  # the same, for one that has run into a bound
 WIDE_PRIOR = 100.0  # spreads: keeps the arithmetic finite, and moves no fit
 FAR = 3.0  # spreads, to the other starting points
 MOST_RESTARTS = 8  # parameters
+RESTART_STEPS = 200  # in all: a fit that crawls has a faulty channel, not a false minimum
 PAIR_STEP = 1e-7  # spreads, for differences
 
 
@@ -137,7 +138,8 @@ class Objective:
             return best
         # Noise that sits on the floor of rounding has no smooth minimum, but theta still has one.
         spread[self.size :] = 0
-        return minimise(evaluate, best.point, bounds, spread)
+        again = minimise(evaluate, best.point, bounds, spread)
+        return replace(again, steps=best.steps + again.steps)
 
     def slopes(self, point: Array, profile: ProfileLikelihood) -> tuple[Array, Array]:
         theta, owners, pairs = point[: self.size], self.model.owners, self.pairs
@@ -209,10 +211,13 @@ def _fit_noise(objective: Objective) -> tuple[Objective, Minimum]:
 
 def _try_other_starts(objective: Objective, best: Minimum) -> Minimum:
     """A poor fit may be a false minimum, as where cold dust looks like the CMB."""
-    model, noise = objective.model, best.point[objective.size :]
+    model, noise, spent = objective.model, best.point[objective.size :], best.steps
     steps = np.diag(FAR * objective.spread)[:MOST_RESTARTS]
     for start in np.clip(model.start + np.concatenate([steps, -steps]), *model.bounds.T):
+        if spent >= RESTART_STEPS:
+            break
         other = objective.solve(np.append(start, noise))
+        spent += other.steps
         if other.converged and other.cost < best.cost - 1:
             best = other
     return best
