@@ -11,8 +11,10 @@ from map_scenes import changed, height, rms, run, sky, without
 
 import skysieve
 from skysieve.core.errors import InputError
+from skysieve.maps.data.channels import Beam
 from skysieve.maps.inputs.junk import fill_values
 from skysieve.maps.model.emission import Bandpass
+from skysieve.maps.simulate.sky import smooth
 
 PLANCK = sky("planck", nside=16)
 
@@ -166,6 +168,13 @@ def test_wmaps_polarisation_has_weights_of_its_own(tmp_path, second_table):
     channel = read_one(path, "IQU", instrument="wmap-v", frequency=None)
     one_hit = (3131 * Bandpass(60.8).rj_per_cmb) ** 2
     assert channel.variance == pytest.approx(np.outer(expected, one_hit / hits), rel=1e-5)
+
+
+def test_a_channel_whose_beam_lets_the_rest_cancel_the_cmb_is_left_out():
+    wider = smooth(PLANCK.grid, PLANCK.signal[3], Beam(200.0)) - PLANCK.signal[3]
+    result = separate(lambda index, own: own + wider[0] * (index == 3))
+    assert "Left out of I: 100 GHz, since with" in result.summary["warnings"][0]
+    assert result.trusted and cmb_pulls(result) < 1.2
 
 
 def test_a_cmb_that_four_channels_cancel_is_not_trusted():

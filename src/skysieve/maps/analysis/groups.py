@@ -159,15 +159,17 @@ def analyse(
         excess = np.maximum(goodness.excess[:, None], 1 + absorbed_power(fitted, fit, found.noise))
         excess = interpolate(fitted, excess, layout)
         priors, response = tolerances(group, settings), None
-        always = settings.cmb_filter == "measured"
-        suspect = misfits or cmb_holds_foregrounds(fitted, fit)
-        wanted = always or (settings.cmb_filter == "auto" and suspect and not filters.pseudoinverse)
+        leaks = not misfits and cmb_holds_foregrounds(fitted, fit)
+        asked, free = settings.cmb_filter == "measured", not filters.pseudoinverse
+        wanted = asked or (settings.cmb_filter == "auto" and free and (misfits or leaks))
         if refinement and refinement.for_map and settings.cmb_filter == "auto":
             weights = cmb_weights(refinement.for_map, layout)
             filters = with_cmb_weights(filters, stack, fit, fitted, priors[0], *weights)
             excess[..., filters.cmb] = 1 + weights[1] / np.sum(weights[0] ** 2 * layout.noise.T, -1)
         elif wanted and filters.cmb is not None and len(model.bands) > 1:
-            always |= misfits and (goodness.changes_with_scale or bool(goodness.unexplained.any()))
+            always = (
+                asked or leaks or goodness.changes_with_scale or bool(goodness.unexplained.any())
+            )
             measured = measure_cmb_filter(
                 filters, stack, fit, fitted, goodness, priors[0], always=always
             )
@@ -175,7 +177,7 @@ def analyse(
                 filters, excess[..., filters.cmb] = measured
                 parts = filters.unit_weights()[:, :, model.cmb] * filters.response[..., model.cmb]
                 response = np.linalg.norm(parts * priors[0], axis=-1)
-            if measured and not misfits and settings.cmb_filter == "auto":
+            if leaks and not asked:
                 journal.warn(
                     f"The model leaves foregrounds in the CMB in {group.stokes}, as a wrong "
                     "frequency, gain or law would. So the CMB uses measured covariances."

@@ -16,7 +16,7 @@ from skysieve.maps.data.stack import Stack, rebuilt, regrid, restack
 from skysieve.maps.fitting.goodness import SIGNIFICANT
 from skysieve.maps.moments.angles import fit_angles
 from skysieve.maps.moments.cross import CrossSpectra, cmb_window, measure_cross
-from skysieve.maps.moments.fit import CrossFit, first_guess
+from skysieve.maps.moments.fit import BUDGET, CrossFit, first_guess
 from skysieve.maps.moments.likelihood import noise_factors
 from skysieve.maps.moments.select import is_shown, select_terms, with_free_noise
 from skysieve.maps.moments.spectra import marginalise
@@ -98,7 +98,8 @@ def _intensity(found: Estimation, priors: Array) -> Refinement | None:
         return None
     cross = CrossSpectra.from_binned(found.binned, found.stack.layout)
     try:
-        fit = select_terms(first_guess(cross, found.fit), priors[:2])
+        # It seeks one term, where polarisation may need many.
+        fit = select_terms(replace(first_guess(cross, found.fit), steps=BUDGET // 2), priors[:2])
     except np.linalg.LinAlgError:  # the sky is so far above the noise that only the profile copes
         return None
     # Together, the faults could stand in for a component that the model lacks. So they must be of

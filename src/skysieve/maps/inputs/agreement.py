@@ -31,6 +31,7 @@ SHARP_BEAM = 0.5  # bins are used while the widest beam keeps this much of the s
 PLATEAU = 2 * np.pi * 1000.0  # l^2 C_l of the real CMB on large scales, in uK^2
 PLATEAU_END = 600  # up to this multipole the real CMB has more power than its plateau
 CANCELLED = 0.3  # of that plateau
+FEW = 4  # channels: with one of so few left out, the rest cannot test each other
 MOST_PAIRS = 15  # channels; among more, only one at a time is suspected
 
 
@@ -54,7 +55,7 @@ class Channels:
 
 @dataclass(frozen=True)
 class Fault:
-    """`channels` are named only if no others would explain it as simply."""
+    """`channels` are named only if they are the best single explanation."""
 
     cause: str
     remedy: str
@@ -83,11 +84,12 @@ def disagreement(
     if not len(channels.count):
         return None
     groups: list[tuple[int, ...]] = [(one,) for one in everyone]
-    groups += combinations(everyone, 2) if 4 < len(names) <= MOST_PAIRS else []
+    groups += combinations(everyone, 2) if FEW < len(names) <= MOST_PAIRS else []
     wrong = {group: gain for group in groups if (gain := _wrong_gains(channels, group)) is not None}
     rough = _unlike_any_sky(channels, ())
     if not wrong and not rough:
-        return None if cmb is None or layout.spin else _cancelled(channels, layout, binned, cmb)
+        intensity = cmb is not None and not layout.spin
+        return _cancelled(channels, names, layout, binned, np.asarray(cmb)) if intensity else None
     # Among the explanations, the simplest that leaves nothing wrong; or else all that they blame.
     enough = [group for group in wrong or groups if not _unlike_any_sky(channels, group)]
     fewest = [group for group in enough if len(group) == len(enough[0])]
@@ -176,21 +178,26 @@ def _unlike_any_sky(channels: Channels, without: tuple[int, ...]) -> set[int]:
     return set(kept[peaks | steps.any(0) | steps.any(1)].tolist())
 
 
-def _cancelled(channels: Channels, layout: Layout, binned: Binned, fitted: Array) -> Fault | None:
+def _cancelled(
+    channels: Channels, names: Sequence[str], layout: Layout, binned: Binned, fitted: Array
+) -> Fault | None:
     """Too few channels cannot tell which is at fault, but a CMB that they cancel shows one is."""
     ell, size = binned.ell[channels.bins, 1], len(channels.ghz)
     usual = PLATEAU * layout.envelope[ell.astype(int)] ** 2 / (ell * (ell + 1))
     # Slight errors of calibration are no fault, and this keeps them from cancelling anything.
     slight = (channels.gain_limit / 3) ** 2 * usual[:, None, None] * np.eye(size)
-    least = _combination(
-        replace(channels, covariance=channels.covariance + slight), np.arange(size)
-    )
-    lost = (least[1] < CANCELLED * usual) & (fitted[channels.bins] > usual) & (ell < PLATEAU_END)
+    channels, everyone = replace(channels, covariance=channels.covariance + slight), np.arange(size)
+    least = _combination(channels, everyone)[1]
+    lost = (least < CANCELLED * usual) & (fitted[channels.bins] > usual) & (ell < PLATEAU_END)
     if not lost.any():
         return None
+    remedy = "Check every channel's unit, frequency and beam, or leave out the CMB if there is none"
+    if size <= FEW:
+        return Fault("they can cancel most of the CMB, so they do not all see it equally", remedy)
+    left = [(_combination(channels, np.delete(everyone, one))[1] / usual)[lost] for one in everyone]
+    one = int(np.argmax(np.min(left, axis=1)))
     return Fault(
-        "they can cancel most of the CMB, so they do not all see it equally",
-        "Check every channel's unit and frequency, or leave out the CMB if the maps have none",
+        f"with {names[one]} the channels can cancel most of the CMB", remedy, (names[one],)
     )
 
 
