@@ -37,7 +37,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
 _COMMON = ("stars", "found")
 _NEBULA = ("halpha_ew_error_68", "halpha_pull_68", "halpha_5sigma", "flux_error_68", "gas_kept")
 _PLAIN = ("scale_blue", "scale_red", "scale_pull", "flux_error_68", "pull_median")
-_CONFUSED = ("scale_pull", "flux_error_68", "covered", "ghosts", "unflagged_ghosts")
+_CONFUSED = ("scale_pull", "flux_error_68", "covered", "unflagged_ghosts", "fainter_unflagged")
 FIGURES = {
     ("nebula",): _NEBULA,
     ("planetaries",): ("planetaries_found_of_6",),
@@ -110,13 +110,13 @@ SCENES = (
 
 
 def scene(work: Path, name: str, seed: int) -> Path:
-    """Made once, and kept. The reference is given a cube before it is edited."""
+    """Made once, and kept. Only the referee's own scenes get its reference extraction."""
     folder, scenes = work / f"{name}-{seed}", _referee()["SCENES"]
     if (folder / "made").exists():
         return folder
     own = scenes.get(name) or replace(scenes[name.partition("-")[0]], **VARIANTS.get(name, {}))
     _referee()["make"](own, folder, seed)
-    if name.startswith(_HAS_REFERENCE):
+    if name in scenes and name.startswith(_HAS_REFERENCE):
         _referee()["better"](folder, folder / "better")
         figures = _referee()["score"](folder, folder / "better")
         (folder / "better.json").write_text(json.dumps(figures))
@@ -142,7 +142,8 @@ def score(folder: Path, result: Path) -> dict[str, Any]:
     return figures | {
         "scale_pull": float(np.max(np.abs(scored.meta["common"][::5] - 1) / ends)),
         "covered": float(np.mean(np.abs(scored["flux_error"]) <= 2.5 * errors)),
-        "unflagged_ghosts": int(ghosts.sum()),
+        "unflagged_ghosts": int(np.sum(ghosts & (stars["snr"] >= 10))),
+        "fainter_unflagged": int(np.sum(ghosts & (stars["snr"] < 10))),
     }
 
 

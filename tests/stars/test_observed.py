@@ -204,6 +204,20 @@ def test_a_row_with_no_star_and_a_star_with_a_hidden_companion_are_flagged():
     assert found["id"][found["flags"] & StarFlag.HIDDEN_COMPANION > 0].tolist() == [5]
 
 
+def test_continuum_errors_grow_with_the_scatter_of_unresolved_neighbours_magnitudes():
+    field = field_with(faint_stars=400, planes=32)
+    rough = field.catalog.copy()
+    rough["mag"] += np.random.default_rng(0).normal(0, 0.5, len(rough))
+    exact, scattered = (
+        run(field.cube, each, find_missing=False) for each in (field.catalog, rough)
+    )
+    stars = scattered.stars
+    miss = np.mean(scattered.flux / field.flux[stars["id"] - 1], axis=1) - 1
+    errors = np.hypot(stars["continuum_error"], 32**-0.5 / stars["snr"])
+    assert np.mean(np.abs(miss) < 2.5 * errors) > 0.9
+    assert np.median(stars["continuum_error"]) > 2 * np.median(exact.stars["continuum_error"])
+
+
 def test_continuum_errors_cover_a_crowd_of_unlisted_stars():
     field = field_with(faint_stars=1000, planes=32)
     spectra = run(field.cube, field.catalog[field.catalog["mag"] < 21])

@@ -31,8 +31,8 @@ _FEWEST_PLACES = 4
 """With fewer stars, variation over the field would only give each a PSF of its own."""
 _LEAST_SEAM = 0.08
 """A smaller step in ln(FWHM) is left to the variation over the field."""
-_SUSPECT_FREEDOM, _LUMPY = 8, 60
-"""Effective parameters of a background that may hide a halo, and of one that may fake it."""
+_SUSPECT_FREEDOM = 8
+"""Effective parameters of a background that may hide a halo."""
 
 
 def choose_psf(band: Band, state: FitState, complete: bool) -> FitState:
@@ -170,7 +170,7 @@ def _refitted(bands: Sequence[Band], state: FitState, profile: Profile) -> Desce
     optics, band = state.optics, bands[middle := reference(bands)]
     start = optics.with_profile(profile, optics.fwhm(band.wavelength), band.wavelength)
     fitted = descend_from_afar([band], replace(state.on_reference(middle), optics=start), 5)
-    if (lumpiness := _lumpiness(fitted)) > 2:
+    if (lumpiness := fitted.posterior.lumpiness) > 2:
         wings = fitted.state.optics.free[fitted.state.optics.free > par.WIDTH]
         held = fitted.state.optics.freeing(wings, lumpiness**-0.5)
         fitted = descend([band], replace(fitted.state, optics=held))
@@ -185,14 +185,6 @@ def _refitted(bands: Sequence[Band], state: FitState, profile: Profile) -> Desce
     return descend(bands, replace(fitted.state, bands=measured))
 
 
-def _lumpiness(fitted: Descent) -> float:
-    """How many times less the data say of a profile's wings than they seem to.
-
-    Where even its own fit leaves diffuse light with structure, a halo can stand in for the lumps.
-    """
-    return float(1 + (np.median([fit.freedom for fit in fitted.fits]) / _LUMPY) ** 2)
-
-
 def _cost_with_variances(fits: Sequence[BandFit]) -> float:
     return sum(fit.cost(fit.weights) - np.log(fit.weights[fit.weights > 0]).sum() for fit in fits)
 
@@ -201,6 +193,6 @@ def _costs(rivals: Sequence[Descent]) -> Array:
     """Under the variances of the closest fit."""
     closest = min(rivals, key=lambda each: _cost_with_variances(each.fits))
     weights = [fit.weights for fit in closest.fits]
-    redundancy = closest.posterior.redundancy * _lumpiness(closest)
+    redundancy = closest.posterior.redundancy * closest.posterior.lumpiness
     posteriors = [replace(each.posterior, redundancy=redundancy) for each in rivals]
     return np.array([p.evidence_cost(weights) - p.optics.profile.preference for p in posteriors])

@@ -2,9 +2,12 @@
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 from skysieve.core.arrays import Array
 from skysieve.stars.fit.band_model import BandModel
+from skysieve.stars.model.star_list import Role
+from skysieve.stars.noise.probes import robust_variance
 from skysieve.stars.psf.convolution import convolve
 from skysieve.stars.solver.lanes import LANES, fill
 
@@ -12,8 +15,20 @@ _NEIGHBOURHOOD, _HIDING_AREA = 8.0, 0.8
 """In FWHM, and in its square: where unlisted stars are counted, and where one is not seen."""
 _BRIGHTEST_HIDDEN = 0.9
 """The quantile of found stars' fluxes above which they are too rare to say much."""
+_HEAVY_TAIL = 2.0
+"""Confusion is mostly one bright neighbour. With this, 2.5 errors hold about 95% of the stars."""
+_WELL_MEASURED = 10
+"""Signal-to-noise in the band."""
 _NOISE_MARGIN = 1.3
 """A neighbourhood's noise may by chance have this much more power than is usual."""
+
+
+def confusion_error(model: BandModel) -> Array:
+    """[star]."""
+    # A neighbourhood holds too few found stars to show that it has fewer than the field.
+    hidden = np.maximum(hidden_stars(model), _hidden_anywhere(model))
+    causes = hidden, _listed_neighbours(model), _unresolved_stars(model)
+    return np.asarray(_HEAVY_TAIL * np.linalg.norm(causes, axis=0))
 
 
 def hidden_stars(model: BandModel) -> Array:
@@ -26,7 +41,34 @@ def hidden_stars(model: BandModel) -> Array:
     return np.sqrt(np.maximum(_around_stars(model, power), 0))
 
 
-def unresolved_stars(model: BandModel) -> Array:
+def _hidden_anywhere(model: BandModel) -> float:
+    """The same error, for the field's density of found stars, each as faint as the faintest."""
+    found = model.flux[model.design.solved.found & (model.flux > 0)]
+    area = _HIDING_AREA * model.design.fwhm**2 / np.count_nonzero(model.weights)
+    return float(found.min() * np.sqrt(len(found) * area)) if len(found) else 0.0
+
+
+def _listed_neighbours(model: BandModel) -> Array:
+    """[star]: the error from unresolved catalogue stars, whose light is from their magnitudes.
+
+    Those are taken to be as far off as the measured stars' are.
+    """
+    design, stars = model.design, model.design.stars
+    predicted = design.scale * stars.predicted
+    well = (model.flux > _WELL_MEASURED * model.error) & (predicted[stars.solved] > 0)
+    faint = stars.role == Role.UNRESOLVED
+    if not (well.any() and faint.any()):
+        return np.zeros(len(model.flux))
+    scatter = robust_variance(np.log(model.flux[well] / predicted[stars.solved][well]))
+    pairs = KDTree(design.solved.xy).sparse_distance_matrix(
+        KDTree(stars.xy[faint]), 2 * design.fwhm, output_type="ndarray"
+    )
+    overlap = 4.0 ** -((pairs["v"] / design.fwhm) ** 2)  # of two Gaussians
+    light = design.scale * stars.flux[faint][pairs["j"]] * overlap
+    return np.sqrt(scatter * np.bincount(pairs["i"], light**2, len(model.flux)))
+
+
+def _unresolved_stars(model: BandModel) -> Array:
     """[star]: the error from a crowd of stars too faint to find.
 
     Random crowds are put through the same fit. They show how much of a crowd goes into each flux,

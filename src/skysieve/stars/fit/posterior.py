@@ -18,6 +18,9 @@ _MISFIT_TO_SCALE = 0.5
 """A PSF that misses single pixels by some fraction misses their sum by about this much of it."""
 _TESTED_WINGS = 15
 """In FWHM. Further out a star's light cannot be told from the sky, however wide the field."""
+_LUMPY, _MOST_WIDENING = 60, 3.0
+"""Effective parameters of a background that may fake a halo; and the factor by which lumps make
+the wings scatter more than their formal errors, at most."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,14 @@ class Posterior:
     def prior_cost(self) -> float:
         return float(self._offset @ self._offset)
 
+    @property
+    def lumpiness(self) -> float:
+        """How many times less the data say of a profile's wings than they seem to.
+
+        Where the fit leaves diffuse light with structure, wings can stand in for the lumps.
+        """
+        return float(1 + (np.median([fit.freedom for fit in self.fits]) / _LUMPY) ** 2)
+
     def step(self, reach: float = np.inf) -> tuple[Array, float]:
         """The best step [order, free] of at most `reach` strides, by Levenberg and Marquardt, and
         the fall in cost that it promises."""
@@ -75,9 +86,10 @@ class Posterior:
     def scale_errors(self) -> Array:
         """[band]: of the logarithm of all fluxes, from the PSF's wings and from its faults."""
         misfit = _MISFIT_TO_SCALE * np.array([fit.state.misfit for fit in self.fits])
-        return np.asarray(np.hypot(self.wing_errors(), misfit))
+        widening = min(self.lumpiness**0.5, _MOST_WIDENING)
+        return np.asarray(np.hypot(self.wing_errors(widening), misfit))
 
-    def wing_errors(self) -> Array:
+    def wing_errors(self, widening: float = 1.0) -> Array:
         """[band]: the part of those that is due to the profile and its far wings."""
         optics, profile, errors = self.optics, self.optics.profile, []
         half_side = np.min(optics.shape[::-1] * optics.spaxel) / 2
@@ -86,7 +98,7 @@ class Posterior:
             unseen = form.light_beyond(min(half_side, _TESTED_WINGS * form.fwhm))
             far = profile.wing_error * np.log1p(-min(unseen, 0.99))
             fitted = self.errors(fit.wavelength, fit.scale_slope[None])[0]
-            errors.append(np.linalg.norm([fitted, profile.form_error, far]))
+            errors.append(np.linalg.norm([fitted * widening, profile.form_error, far]))
         return np.array(errors)
 
     def errors(self, wavelength: float, slopes: Array) -> Array:

@@ -8,7 +8,7 @@ from scipy import ndimage
 from skysieve.core.arrays import Array, Flags
 from skysieve.stars.fit.band_model import BandModel, fit_band
 from skysieve.stars.fit.blends import artefact_error, neighbours_light
-from skysieve.stars.fit.confusion import hidden_stars, unresolved_stars
+from skysieve.stars.fit.confusion import confusion_error
 from skysieve.stars.fit.descent import Descent
 from skysieve.stars.fit.misfit import LEAST_MISFIT
 from skysieve.stars.fit.positions import centroid_terms
@@ -20,8 +20,6 @@ from skysieve.stars.noise.probes import robust_variance
 
 _SHOWN, _MOVES = 3.0, 5.0
 """Standard deviations."""
-_HEAVY_TAIL = 2.0
-"""Confusion is mostly one bright neighbour. With this, 2.5 errors hold about 95% of the stars."""
 _OTHER_STAR = 3.0
 """A factor in flux that no difference of passbands explains."""
 _STRAYED = 0.15
@@ -46,7 +44,7 @@ def final_stars(band: Band, descent: Descent, index: int, misfit: float) -> Star
         [blend_error[solved], from_parameters, from_misfit], axis=0
     )
     continuum_error, flags = stars.continuum_error.copy(), stars.flags.copy()
-    confusion = _HEAVY_TAIL * np.hypot(hidden_stars(model), unresolved_stars(model))
+    confusion = confusion_error(model)
     continuum_error[solved] = np.hypot(blend_error[solved], confusion)
     for flag, marked in (
         (StarFlag.SATURATED, _is_saturated(model)),
