@@ -171,10 +171,13 @@ def test_wmaps_polarisation_has_weights_of_its_own(tmp_path, second_table):
 
 
 def test_a_channel_whose_beam_lets_the_rest_cancel_the_cmb_is_left_out():
-    wider = smooth(PLANCK.grid, PLANCK.signal[3], Beam(200.0)) - PLANCK.signal[3]
-    result = separate(lambda index, own: own + wider[0] * (index == 3))
+    simulated = sky("planck")
+    wider = np.float32(smooth(simulated.grid, simulated.signal[3], Beam(90)) - simulated.signal[3])
+    wrong = changed(simulated.observe(), values=lambda i, c: c.values + wider * (i == 3))
+    result = run(simulated, wrong)
     assert "Left out of I: 100 GHz, since with" in result.summary["warnings"][0]
-    assert result.trusted and cmb_pulls(result) < 1.2
+    assert result.summary["trusted"]
+    assert rms((result.maps["cmb"] - simulated.sources[:, 0]) / result.errors["cmb"]) < 1.2
 
 
 def test_a_cmb_that_four_channels_cancel_is_not_trusted():
