@@ -14,6 +14,7 @@ wrong if any of these holds:
 """
 
 import argparse
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -216,13 +217,23 @@ def outcome(seed: int) -> dict[str, object]:
     return row | {"outcome": verdict, "why": ", ".join(errors)}
 
 
+def _timed(seed: int) -> dict[str, object]:
+    start = time.process_time()
+    return outcome(seed) | {"seconds": time.process_time() - start}
+
+
 def tables(work: Path, seed: int, count: int = 300) -> Iterator[Rows]:
-    rows = [outcome(each) for each in range(seed, seed + count)]
+    rows = [_timed(each) for each in range(seed, seed + count)]
     kinds = ("right, trusted", "right, not trusted", "wrong, not trusted", "wrong, trusted")
     counts = Counter((fault, row["outcome"]) for row in rows for fault in (row["fault"], "all"))
     faults = [*dict.fromkeys(row["fault"] for row in rows), "all"]
     yield [{"fault": fault} | {kind: counts[fault, kind] for kind in kinds} for fault in faults]
     yield [row for row in rows if row["outcome"] in kinds[1::2]]
+    slowest = []
+    for alike in np.array_split(sorted(rows, key=lambda row: row["size"]), 3):
+        usual = {"usual seconds": float(np.median([row["seconds"] for row in alike]))}
+        slowest.append(max(alike, key=lambda row: row["seconds"]) | usual)
+    yield slowest
 
 
 if __name__ == "__main__":
