@@ -102,3 +102,12 @@ def test_a_halo_that_could_be_sky_is_covered_by_the_stated_error():
     assert miss < 2 * spectra.summary["quality"]["scale_error"]
     assert spectra.summary["trusted"]
     assert "share an error" in spectra.summary["warnings"][0]
+
+
+def test_a_halo_is_found_although_the_psf_varies_over_the_field():
+    field = field_with(size=70, stars=100, planes=40, psf="halo", fwhm=0.95, field_variation=0.08)
+    spectra = run(field.cube, field.catalog)
+    assert "a halo and" in spectra.summary["quality"]["psf_model"]
+    bright = (spectra.stars["id"] > 0) & (spectra.stars["snr"] > 20)
+    scale = np.median(spectra.flux[bright] / field.flux[spectra.stars["id"][bright] - 1])
+    assert abs(scale - 1) < min(0.15, 3 * spectra.scale_error.max())

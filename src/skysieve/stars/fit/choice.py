@@ -115,20 +115,26 @@ def reconsider_profile(bands: Sequence[Band], best: Descent) -> tuple[Descent, A
 
     Also returns the error [band] of the flux scale that is due to the other profiles' odds.
     """
-    repeated = len(bands) <= best.posterior.redundancy and not best.state.stars.few
-    if repeated or np.median(best.posterior.wing_errors()) < _LOOSE_WINGS:
+    middle = reference(bands)
+    richer = _other_profiles(bands[middle], best.state)[1]
+    if not richer or np.median(best.posterior.wing_errors()) < _LOOSE_WINGS:
         return best, np.zeros(len(bands))
-    richer = _other_profiles(bands[reference(bands)], best.state)[1]
-    rivals = [best, *(_refitted(bands, best.state, profile) for profile in richer)]
+    repeated = len(bands) <= best.posterior.redundancy and not best.state.stars.few
+    used = [bands[middle]] if repeated else bands
+    own = descend(used, best.state.on_reference(middle), most_steps=1) if repeated else best
+    rivals = [own, *(_refitted(used, own.state, profile) for profile in richer)]
     costs = _costs(rivals)
-    first, best = best.state.optics.profile, rivals[np.argmin(costs)]
-    costs[0] += first.preference  # favouring the simple model is no reason for smaller errors
+    if not repeated:
+        best = own = rivals[np.argmin(costs)]
+    # Favouring the simple model is no reason for smaller errors.
+    costs[0] += rivals[0].state.optics.profile.preference
     chances = np.exp((costs.min() - costs) / 2)
-    own, variance = np.array([fit.flux for fit in best.fits]), np.zeros(len(bands))
+    flux, variance = np.array([fit.flux for fit in own.fits]), np.zeros(len(bands))
     for rival, chance in zip(rivals, chances / chances.sum(), strict=True):
-        if rival is not best:
+        if rival is not own:
             other = np.array([fit.flux for fit in rival.fits])
-            shift = np.sum(own * other, axis=1) / np.sum(own**2, axis=1) - 1
+            ratio = np.sum(flux * other, axis=1) / np.sum(flux**2, axis=1)
+            shift = np.log(np.maximum(ratio, 0.1))
             variance += chance * (shift**2 + rival.posterior.scale_errors() ** 2)
     return best, np.sqrt(variance)
 
@@ -169,20 +175,26 @@ def _refitted(bands: Sequence[Band], state: FitState, profile: Profile) -> Desce
     """With another profile, and the same further terms. It is first learnt on one band."""
     optics, band = state.optics, bands[middle := reference(bands)]
     start = optics.with_profile(profile, optics.fwhm(band.wavelength), band.wavelength)
+    start = _with_terms(start, optics, np.r_[par.FIELD, par.REGIONS.ravel()])
     fitted = descend_from_afar([band], replace(state.on_reference(middle), optics=start), 5)
     if (lumpiness := fitted.posterior.lumpiness) > 2:
         wings = fitted.state.optics.free[fitted.state.optics.free > par.WIDTH]
         held = fitted.state.optics.freeing(wings, lumpiness**-0.5)
         fitted = descend([band], replace(fitted.state, optics=held))
-    if (terms := np.intersect1d(optics.free, par.EMPIRICAL)).size:
-        scales = optics.spread[0, terms] / start.spread[0, terms]
-        corrected = replace(fitted.state, optics=fitted.state.optics.freeing(terms, scales))
-        fitted = descend([band], corrected)
+    if optics.fits(par.EMPIRICAL):
+        corrected = _with_terms(fitted.state.optics, optics, par.EMPIRICAL)
+        fitted = descend([band], replace(fitted.state, optics=corrected))
     if len(bands) == 1:
         return fitted
     growth = fitted.state.bands[0].scale / state.bands[middle].scale
     measured = tuple(replace(each, scale=growth * each.scale) for each in state.bands)
     return descend(bands, replace(fitted.state, bands=measured))
+
+
+def _with_terms(optics: Optics, rival: Optics, group: Array) -> Optics:
+    """With those of `group` that `rival` fits, under its priors, so that the two compare."""
+    terms = np.intersect1d(rival.free, group)
+    return optics.freeing(terms, rival.spread[0, terms] / optics.spread[0, terms])
 
 
 def _cost_with_variances(fits: Sequence[BandFit]) -> float:

@@ -27,18 +27,27 @@ def confusion_error(model: BandModel) -> Array:
     """[star]."""
     # A neighbourhood holds too few found stars to show that it has fewer than the field.
     hidden = np.maximum(hidden_stars(model), _hidden_anywhere(model))
+    # No star hides more light than it has, however bright the found ones are.
+    chance = _hiding_chance(model, np.ones(len(model.flux)))
+    chance = np.maximum(chance, chance.mean())
+    hidden = np.minimum(hidden, np.sqrt(chance) * np.hypot(model.flux, model.error))
     causes = hidden, _listed_neighbours(model), _unresolved_stars(model)
     return np.asarray(_HEAVY_TAIL * np.linalg.norm(causes, axis=0))
 
 
 def hidden_stars(model: BandModel) -> Array:
     """[star]: the error if any of the stars found nearby might have stood too close to be seen."""
-    design, power = model.design, np.zeros(model.residual.shape)
-    if (found := design.solved.found & (model.flux > 0)).any():
-        hidden = np.minimum(model.flux[found], np.quantile(model.flux[found], _BRIGHTEST_HIDDEN))
-        y, x = _spaxels(model)
-        np.add.at(power, (y[found], x[found]), hidden**2 * _HIDING_AREA * design.fwhm**2)
-    return np.sqrt(np.maximum(_around_stars(model, power), 0))
+    found = model.flux[model.design.solved.found & (model.flux > 0)]
+    most = np.quantile(found, _BRIGHTEST_HIDDEN) if len(found) else 0
+    return np.sqrt(_hiding_chance(model, np.minimum(model.flux, most) ** 2))
+
+
+def _hiding_chance(model: BandModel, weights: Array) -> Array:
+    """[star]: that it hides a star like those found nearby, each counted with its weight."""
+    design, image = model.design, np.zeros(model.residual.shape)
+    found = design.solved.found & (model.flux > 0)
+    np.add.at(image, _spaxels(model), found * weights * _HIDING_AREA * design.fwhm**2)
+    return np.maximum(_around_stars(model, image), 0)
 
 
 def _hidden_anywhere(model: BandModel) -> float:

@@ -42,13 +42,17 @@ def _zero_point(band: Band, optics: Optics, stars: StarList, rough: Array) -> fl
     peaks = find_peaks(*band.restored, optics.fwhm_spaxels(band.wavelength))
     places = optics.origins(np.c_[peaks.x, peaks.y][:_BRIGHTEST], band.wavelength)
     reach = _SAME_PLACE * max(optics.fwhm(band.wavelength), 2)
-    groups = [
-        known[near] for near in KDTree(stars.xy[known]).query_ball_point(places, reach) if near
-    ]
-    if not groups:
-        groups = [known[[np.argmax(rough[known])]]]
+    near = KDTree(stars.xy[known]).query_ball_point(places, reach)
+    if not (matched := [peak for peak, rows in enumerate(near) if rows]):
+        best = known[np.argmax(rough[known])]
+        return float(rough[best] / stars.listed[best])
+    groups = [known[near[peak]] for peak in matched]
+    listed = np.log([stars.listed[group].sum() for group in groups])
+    # A peak's height is free of the neighbours' halos, which make all rough fluxes alike.
+    heights = np.log(peaks.flux[matched])
+    with_magnitudes, without = (
+        robust_variance(each - np.median(each)) for each in (heights - listed, heights)
+    )
     flux = np.log([rough[group[np.argmax(stars.listed[group])]] for group in groups])
-    ratio = flux - np.log([stars.listed[group].sum() for group in groups])
-    with_magnitudes, without = (robust_variance(each - np.median(each)) for each in (ratio, flux))
     useful = with_magnitudes < max(without, _USUAL_SCATTER**2)
-    return float(np.exp(np.median(ratio))) if useful else np.nan
+    return float(np.exp(np.median(flux - listed))) if useful else np.nan
