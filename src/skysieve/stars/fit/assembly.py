@@ -120,7 +120,6 @@ def _fit_whole_field(bands: Sequence[Band], state: FitState) -> FitState:
     single = select(band, revise_stars(band, select(band, single.on_reference(middle)))[0])
     while optics := admit_spatial_terms(band, single):
         single = descend([band], replace(single, optics=optics)).state.on_reference()
-        single = select(band, revise_stars(band, single)[0])
     return replace(single, bands=state.bands)
 
 
@@ -128,7 +127,8 @@ def _revise_on_all_bands(bands: Sequence[Band], descent: Descent) -> Descent:
     middle = reference(bands)
     for _ in range(_MOST_ROUNDS):
         state, stars = descent.state, descent.state.stars
-        revised, changed = revise_stars(_stack(bands, descent, middle), state.on_reference(middle))
+        stack = _stack(bands, descent, middle)
+        revised, changed = revise_stars(stack, state.on_reference(middle), final=True)
         if not changed:
             if np.array_equal(revised.stars.row, stars.row):
                 stars = replace(stars, blend_error=revised.stars.blend_error)

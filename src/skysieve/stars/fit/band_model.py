@@ -23,6 +23,7 @@ from skysieve.stars.solver.system import BREAKDOWN, Background, Stars
 _PLANES_THAT_MATTER = 4
 """Structure that so many planes cannot show is no reason for closer knots."""
 _IDLE_MODES, _SAME_WIDTH = 0.06, 0.15
+_KEPT_MODES, _ROUGHER = 4, 30
 _COARSE_KNOTS = 8
 """In FWHM."""
 _MOST_CELLS = 600
@@ -119,7 +120,8 @@ def fit_band(
     weights = weights if seeking else robust_weights(residual, weights)
     problem.weigh(in_all_lanes(weights))
     problem.choose_stiffness(pooled=False)
-    problem.solve(_tolerance(design))
+    # A step of the positions is itself approximate, and another follows if it was large.
+    problem.solve(_tolerance(design) * (_ROUGHER if loose.any() else 1))
     return _solution(design, measured, problem, weights, start, loose)
 
 
@@ -148,7 +150,10 @@ def _solve_roughly(
     templates, scratch = design.unresolved[None].astype(np.float32), blank(*residual.shape)
     depth = min(1, _PLANES_THAT_MATTER / design.band.depth)
     for level in range(min(state.level, len(spacings) - 1), len(spacings)):
-        background = Background(stars, Surface(templates, spacings[level]), state.modes)
+        surface = Surface(templates, spacings[level])
+        earlier = {modes.knots: modes for modes in state.modes}
+        background = Background(stars, surface, earlier.pop(surface.knots, None))
+        state = replace(state, modes=(*earlier.values(), background.modes)[-_KEPT_MODES:])
         problem = Problem(stars, background, fill(residual[..., None]), scratch, lanes=1)
         problem.flux[:, 0] = start
         problem.weigh(weights)
@@ -160,8 +165,7 @@ def _solve_roughly(
         level -= 1
     if problem.is_bent()[0]:
         problem.solve(100 * _tolerance(design))
-    finer = state.modes and len(state.modes.bending) > len(background.surface)
-    return problem, replace(state, level=level, modes=state.modes if finer else background.modes)
+    return problem, replace(state, level=level)
 
 
 def _draw_far_wings(design: Design, problem: Problem) -> None:

@@ -24,6 +24,8 @@ _CALM, _ROUGH = 0.004, 0.03
 _GROWING, _MANY = 0.02, 10
 """While a search adds this share of the stars, and this number, settling them finely would be
 wasted. A few may be a galaxy's light, which the hasty fit's stiff background would leave them."""
+_WIDENS = 0.002
+"""Stars with less of the field's light have not widened the PSF by being left out."""
 _DETECTION, KEEP = 6.0, 4.0
 """Significance, on the deep image, to try a new star and to keep it."""
 _MATTERS = 0.6
@@ -41,15 +43,17 @@ _ECLIPSED = 0.25
 _OUTSHINES, _ONE_PLACE = 2.5, 0.1
 
 
-def revise_stars(band: Band, state: FitState, refit: bool = False) -> tuple[FitState, bool]:
+def revise_stars(
+    band: Band, state: FitState, *, refit: bool = False, final: bool = False
+) -> tuple[FitState, bool]:
     """Also returns whether the stars changed enough to matter to the PSF.
 
-    With `refit`, the optics follow the stars as they are added, and a later revision is left to
-    settle the last few.
+    With `refit`, the optics follow the stars as they are added. Only the `final` revision settles
+    the last few.
     """
     tried, changed, count, last = np.empty((0, 2)), False, len(state.stars), False
     growing, choices = bool(state.stars.found.all()) and count > _MANY, state.choices
-    calm = _GROWING if refit else _CALM
+    calm = _CALM if final else _GROWING
     for remaining in range(_MOST_ROUNDS, -1, -1):
         last = last or not remaining
         model, state, unrest = _settle(band, state, calm if last else _ROUGH, growing and not last)
@@ -67,7 +71,7 @@ def revise_stars(band: Band, state: FitState, refit: bool = False) -> tuple[FitS
         tried, last = np.vstack([tried, xy]), len(xy) <= calm * len(model.flux)
         growing = len(xy) > max(_GROWING * len(model.flux), _MANY)
         state = replace(state, stars=_admit(state.stars, xy, flux, model.design.fwhm))
-        if refit and len(xy):
+        if refit and flux.sum() > _WIDENS * model.flux.sum():
             step, _ = Posterior.of(state.optics, [linearise(model)]).step(reach=1)
             state = replace(state, optics=state.optics.moved(step))
     return state, changed or len(state.stars) != count

@@ -34,8 +34,8 @@ class BandState:
     """Which of the `knot_spacings` the background uses."""
     fwhm: float = 0.0
     """The one that the knots were laid out for. They stay while the PSF changes only a little."""
-    modes: Eigenmodes | None = None
-    """Of the background. Finding them is most of the work of a fit with close knots."""
+    modes: tuple[Eigenmodes, ...] = ()
+    """Of the last few backgrounds. Finding them is most of the work of a fit with close knots."""
 
 
 @dataclass(frozen=True)

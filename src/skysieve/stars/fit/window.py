@@ -70,5 +70,5 @@ def out_of_window(learnt: FitState, window: Window, whole: FitState) -> FitState
         optics, coefficients=coefficients, shape=field.shape, grid=grid, regions=field.regions
     )
     return replace(
-        whole, optics=optics, bands=tuple(replace(b, level=0, modes=None) for b in learnt.bands)
+        whole, optics=optics, bands=tuple(replace(b, level=0, modes=()) for b in learnt.bands)
     )
