@@ -120,6 +120,10 @@ def _fit_whole_field(bands: Sequence[Band], state: FitState) -> FitState:
     single = select(band, revise_stars(band, select(band, single.on_reference(middle)))[0])
     while optics := admit_spatial_terms(band, single):
         single = descend([band], replace(single, optics=optics)).state.on_reference()
+        # One band would let the change with wavelength, which the window gave, relax to its prior.
+        step = np.zeros_like(optics.coefficients[:, optics.free])
+        step[0] = (single.optics.at(band.wavelength) - optics.at(band.wavelength))[optics.free]
+        single = replace(single, optics=optics.moved(step))
     return replace(single, bands=state.bands)
 
 

@@ -24,6 +24,8 @@ _CALM, _ROUGH = 0.004, 0.03
 _GROWING, _MANY = 0.02, 10
 """While a search adds this share of the stars, and this number, settling them finely would be
 wasted. A few may be a galaxy's light, which the hasty fit's stiff background would leave them."""
+_YIELD = 0.25
+"""A search is spent when a smaller share of the peaks that it tries hold up."""
 _WIDENS = 0.002
 """Stars with less of the field's light have not widened the PSF by being left out."""
 _DETECTION, KEEP = 6.0, 4.0
@@ -53,7 +55,7 @@ def revise_stars(
     """
     tried, changed, count, last = np.empty((0, 2)), False, len(state.stars), False
     growing, choices = bool(state.stars.found.all()) and count > _MANY, state.choices
-    calm = _CALM if final else _GROWING
+    calm, known, added = _CALM if final else _GROWING, count, 0
     for remaining in range(_MOST_ROUNDS, -1, -1):
         last = last or not remaining
         model, state, unrest = _settle(band, state, calm if last else _ROUGH, growing and not last)
@@ -65,11 +67,13 @@ def revise_stars(
             state = replace(state, stars=stars)
             if loosened:
                 continue
+        spent = added > _MANY and len(state.stars) - known < min(_YIELD * added, calm * known)
         xy, flux = _detect(model, tried) if choices.find_missing else (tried[:0], np.empty(0))
         if not len(xy) and unrest[-1] <= calm:
             break
-        tried, last = np.vstack([tried, xy]), len(xy) <= calm * len(model.flux)
-        growing = len(xy) > max(_GROWING * len(model.flux), _MANY)
+        tried, known, added = np.vstack([tried, xy]), len(state.stars), len(xy)
+        last = spent or added <= calm * len(model.flux)
+        growing = added > max(_GROWING * len(model.flux), _MANY)
         state = replace(state, stars=_admit(state.stars, xy, flux, model.design.fwhm))
         if refit and flux.sum() > _WIDENS * model.flux.sum():
             step, _ = Posterior.of(state.optics, [linearise(model)]).step(reach=1)

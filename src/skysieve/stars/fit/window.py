@@ -13,7 +13,7 @@ from skysieve.stars.model.band import Band
 from skysieve.stars.psf import parameters as par
 from skysieve.stars.psf.tables import Grid
 
-_WINDOW_FWHM, _WINDOW_STARS = 30, 500
+_WINDOW_FWHM, _WINDOW_STARS = 30, 300
 """A window this wide, with this many stars, is enough to learn the PSF's form."""
 _STARS_A_PEAK = 3
 """In a crowded image, before any star is subtracted."""
