@@ -8,9 +8,14 @@ from scipy import ndimage
 
 from skysieve.core.arrays import Array
 from skysieve.stars.alignment.detection import SIGMA_PER_FWHM
+from skysieve.stars.fit.design import Design
 from skysieve.stars.fit.state import BandState
 from skysieve.stars.model.band import Band
 from skysieve.stars.noise.probes import extra_variance, robust_variance
+from skysieve.stars.solver.lanes import blank, fill, in_all_lanes
+from skysieve.stars.solver.problem import Problem
+from skysieve.stars.solver.surface import Surface
+from skysieve.stars.solver.system import Background
 
 LEAST_MISFIT, _LEAST_OVERFITTED = 1e-3, 0.005
 """An empirical correction can follow the few pixels of a lone star, and says little of others."""
@@ -20,7 +25,7 @@ _BRIGHT_PIXELS = 300
 """Enough that the misfit is the PSF's, and not that of one star with a hidden companion."""
 _DEGREES = 16
 """Of freedom of the residuals' Student distribution."""
-_CLEAR_FALL = 0.75
+_CLEAR_FALL, _PLANE_TOLERANCE = 0.75, 0.01
 
 
 def measure_misfit(band: Band, residual: Array, state: BandState, overfitted: bool) -> BandState:
@@ -55,11 +60,25 @@ def band_weights(band: Band, state: BandState) -> Array:
     return np.asarray(1 / (state.floor * band.variance + misfit**2))
 
 
-def lasting_misfit(band: Band, residual: Array, state: BandState) -> Array:
-    """[y, x]: the part of the residual that is the PSF's, and so repeats in every plane."""
+def lasting_misfit(design: Design, residual: Array, state: BandState) -> Array:
+    """[y, x]: the part of the residual that is the PSF's, and so repeats in every plane.
+
+    It holds nothing that a plane would take for a star's flux. A band's weights spare the misfitted
+    cores, and its fluxes are noisier for that.
+    """
+    band = design.band
     size = np.sqrt(state.misfit**2 - LEAST_MISFIT**2) * np.abs(band.image - residual - band.sky)
     share = size**2 / (size**2 + state.floor * band.variance)
-    return np.asarray(np.clip(share * residual, -3 * size, 3 * size), np.float32)
+    image = np.clip(share * residual, -3 * size, 3 * size)
+    if not image.any():
+        return np.zeros(image.shape, np.float32)
+    stars = design.columns(band.plane_weights, np.zeros(len(design.xy), bool))[0]
+    surface = Surface(np.empty((0, *image.shape), np.float32), max(image.shape))
+    images = fill(image[..., None]), blank(*image.shape)
+    problem = Problem(stars, Background(stars, surface), *images, lanes=1)
+    problem.weigh(in_all_lanes(band.plane_weights))
+    problem.solve(_PLANE_TOLERANCE * len(design.xy))
+    return np.asarray(problem.residual[..., 0].copy())
 
 
 def robust_cost(residual: Array, weights: Array) -> float:

@@ -6,11 +6,12 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.core.journal import Journal
-from skysieve.core.threads import thread_map
+from skysieve.core.threads import meanwhile, thread_map
 from skysieve.stars.fit.assembly import STEPS, fit_optics_and_stars
 from skysieve.stars.fit.bands import read_bands, reference
 from skysieve.stars.fit.contrast import refit_with_contrasts
 from skysieve.stars.fit.descent import Descent
+from skysieve.stars.fit.design import Design
 from skysieve.stars.fit.magnitudes import first_fluxes
 from skysieve.stars.fit.misfit import lasting_misfit
 from skysieve.stars.fit.reliability import final_stars
@@ -64,21 +65,19 @@ def _scene(bands: Sequence[Band], descent: Descent, alignment: Array, scale_erro
     noise = np.array([[band.plane_noise] for band in bands])
     boxes = optics.boxes(xy, np.max(flux / noise, axis=0))
 
-    def far_wings(index: int) -> Array:
-        wavelength = bands[index].wavelength
-        psf, seen = optics.psf(wavelength), optics.positions(xy, wavelength)
-        return psf.beyond(seen, flux[index], boxes).astype(np.float32)
+    def unmodelled(index: int) -> tuple[Array, Array]:
+        """The misfit, and the light beyond the boxes."""
+        fit = fits[index]
+        design = Design(bands[index], optics, stars, fit.state.scale)
+        wings = design.psf.beyond(design.xy, fit.flux, boxes).astype(np.float32)
+        return lasting_misfit(design, fit.residual, fit.state), wings
 
-    misfits = np.array(
-        [
-            lasting_misfit(band, fit.residual, fit.state)
-            for band, fit in zip(bands, fits, strict=True)
-        ]
-    )
-    pairs = list(zip(fits, misfits + thread_map(far_wings, range(len(bands))), strict=True))
+    with meanwhile(lambda: final_stars(bands[middle], descent, middle, misfit)) as star_list:
+        misfits, wings = np.swapaxes(thread_map(unmodelled, range(len(bands))), 0, 1)
+    pairs = list(zip(fits, misfits + wings, strict=True))
     return Scene(
         optics=optics,
-        star_list=final_stars(bands[middle], descent, middle, misfit),
+        star_list=star_list(),
         reference=bands[middle],
         alignment=alignment,
         wavelengths=np.array([band.wavelength for band in bands]),
