@@ -8,6 +8,7 @@ from star_fields import assert_honest, cube_of, extracted, field_with, pulls, rm
 
 import skysieve
 from skysieve.core.errors import InputError
+from skysieve.stars.fit import scene_fit
 from skysieve.stars.inputs.cube import open_cube
 from skysieve.stars.model.flags import StarFlag
 from skysieve.stars.noise.saturation import find_clipped
@@ -227,3 +228,17 @@ def test_continuum_errors_cover_a_crowd_of_unlisted_stars():
     errors = np.hypot(spectra.stars["continuum_error"], 32**-0.5 / spectra.stars["snr"])[listed]
     assert np.mean(np.abs(miss) < 2.5 * errors) > 0.9
     assert np.median(np.abs(miss) / errors) > 0.2
+
+
+def test_the_misfit_that_planes_share_holds_no_flux(monkeypatch):
+    field = field_with()
+    data, variance = voxels_of(field)
+    stars = voxels_of(field_with(noise=0))[0] - 3
+    stripes = 0.1 * np.random.default_rng(0).standard_normal(data.shape[2])
+    cube = cube_of(field, data + stripes * stars, variance)
+    shared = run(cube, field.catalog, find_missing=False)
+    assert shared.summary["quality"]["psf_misfit"] > 0.03
+    monkeypatch.setattr(scene_fit, "lasting_misfit", lambda _, residual, __: 0 * residual)
+    plain = run(cube, field.catalog, find_missing=False)
+    ratio = (shared.flux.sum(axis=1) / plain.flux.sum(axis=1))[shared.stars["snr"] > 20]
+    assert np.median(np.abs(ratio - 1)) < 0.005

@@ -7,7 +7,7 @@ import numpy as np
 from astropy.table import Column, Table
 
 from skysieve.core.arrays import Array
-from skysieve.core.threads import thread_map
+from skysieve.core.threads import share_out, thread_map
 from skysieve.stars.alignment.search import apply_affine
 from skysieve.stars.inputs.cube import Cube
 from skysieve.stars.inputs.headers import sky_cards
@@ -25,7 +25,7 @@ _BLENDED = 0.5
 _POOR_FIT = 3.0
 """Chi-square a voxel, under the star."""
 _PROFILE_STARS = 30
-_SNR_PLANES = 400
+_SNR_PLANES, _STARS_A_THREAD = 400, 500
 
 
 def gather(cube: Cube, scene: Scene, solution: Solution, star_table: StarTable) -> Spectra:
@@ -41,9 +41,13 @@ def gather(cube: Cube, scene: Scene, solution: Solution, star_table: StarTable) 
     hosts = np.flatnonzero(merged[stars])
     colour = scene.scales @ scene.blend(cube.wavelength)
     flux[hosts] += np.outer(merged[stars[hosts]], colour)
-    blended = np.flatnonzero(scene.star_list.blend_error[stars])
-    common = np.outer(scene.star_list.blend_error[stars[blended]], colour)
-    error[blended] = np.hypot(error[blended], common)
+    common, colour = scene.star_list.blend_error[stars].astype(np.float32), colour.astype("f4")
+
+    def add_common(start: int, stop: int) -> None:
+        own = error[start:stop]
+        np.hypot(own, np.outer(common[start:stop], colour), out=own)
+
+    share_out(add_common, len(error), _STARS_A_THREAD)
     table = _star_table(cube, scene, solution, star_table, rows)
     table.add_column(_median_snr(flux, error), name="snr", index=table.colnames.index("flags"))
     table["flags"][scene.star_list.found[stars] & (table["snr"] < 1)] |= StarFlag.LINES_ONLY.value
