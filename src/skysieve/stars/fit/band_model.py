@@ -23,7 +23,9 @@ from skysieve.stars.solver.system import BREAKDOWN, Background, Stars
 _PLANES_THAT_MATTER = 4
 """Structure that so many planes cannot show is no reason for closer knots."""
 _IDLE_MODES, _SAME_WIDTH = 0.06, 0.15
-_KEPT_MODES, _ROUGHER = 4, 30
+_EXCESS_EACH = 0.03
+"""Of chi-square, for each star that moves."""
+_KEPT_MODES = 4
 _COARSE_KNOTS = 8
 """In FWHM."""
 _MOST_CELLS = 600
@@ -121,7 +123,7 @@ def fit_band(
     problem.weigh(in_all_lanes(weights))
     problem.choose_stiffness(pooled=False)
     # A step of the positions is itself approximate, and another follows if it was large.
-    problem.solve(_tolerance(design) * (_ROUGHER if loose.any() else 1))
+    problem.solve(_tolerance(design) + _EXCESS_EACH * loose.sum())
     return _solution(design, measured, problem, weights, start, loose)
 
 
