@@ -242,3 +242,10 @@ def test_the_misfit_that_planes_share_holds_no_flux(monkeypatch):
     plain = run(cube, field.catalog, find_missing=False)
     ratio = (shared.flux.sum(axis=1) / plain.flux.sum(axis=1))[shared.stars["snr"] > 20]
     assert np.median(np.abs(ratio - 1)) < 0.005
+
+
+def test_a_few_stars_are_not_held_to_a_slightly_wrong_catalogue():
+    stars = [(11, 12, 1e6), (15.2, 13.4, 1e5), (6, 21, 3e4)]
+    catalog = Table({"id": [1, 2, 3], "x": [11.05, 15.08, 6.05], "y": [11.95, 13.32, 21.1]})
+    spectra = run(draw(stars, (26, 26), seeing(0.7)), catalog)
+    assert spectra.flux.mean(axis=1) == pytest.approx([1e6, 1e5, 3e4], rel=0.02)

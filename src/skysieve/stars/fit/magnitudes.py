@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 from scipy.spatial import KDTree
 
 from skysieve.core.arrays import Array
@@ -43,7 +44,9 @@ def _zero_point(band: Band, optics: Optics, stars: StarList, rough: Array) -> fl
     places = optics.origins(np.c_[peaks.x, peaks.y][:_BRIGHTEST], band.wavelength)
     reach = _SAME_PLACE * max(optics.fwhm(band.wavelength), 2)
     near = KDTree(stars.xy[known]).query_ball_point(places, reach)
-    if not (matched := [peak for peak, rows in enumerate(near) if rows]):
+    clipped = ndimage.map_coordinates(band.clipped, [peaks.y, peaks.x], order=0, mode="nearest")
+    matched = [peak for peak, rows in enumerate(near) if rows]
+    if not (matched := [peak for peak in matched if not clipped[peak]] or matched):
         best = known[np.argmax(rough[known])]
         return float(rough[best] / stars.listed[best])
     groups = [known[near[peak]] for peak in matched]

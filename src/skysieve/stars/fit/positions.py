@@ -16,6 +16,8 @@ _PULL = 0.5
 """In FWHM: the usual lever of a hidden neighbour."""
 _AGREES, _CONTRADICTS = 4.0, 6.0
 """Standard deviations between a star and its catalogue position."""
+_USUAL_SCATTER = 0.015
+"""Arcsec. A few stars cannot show that a catalogue is better: the alignment hides their errors."""
 
 
 def set_position_priors(model: BandModel, stars: StarList, singly: bool) -> tuple[StarList, bool]:
@@ -41,6 +43,8 @@ def set_position_priors(model: BandModel, stars: StarList, singly: bool) -> tupl
         excess = np.median(offset[best] ** 2 / variance[best]) / MEDIAN_SQUARE
         if excess > 3 + 10 / np.sqrt(best.sum()):
             scatter = np.sqrt(extra_variance(offset[best], variance[best], np.ones(1)))
+    if stars.few and len(before) > 1:
+        scatter = max(scatter, _USUAL_SCATTER / model.design.optics.pixel)
     # Stars too faint for the scatter to show are left where they are, which saves their columns.
     prior = np.zeros(len(stars))
     prior[np.isin(stars.row, before.row[(scatter * before.flux) ** 2 * sharpest > 0.2])] = scatter
