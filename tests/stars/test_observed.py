@@ -249,3 +249,10 @@ def test_a_few_stars_are_not_held_to_a_slightly_wrong_catalogue():
     catalog = Table({"id": [1, 2, 3], "x": [11.05, 15.08, 6.05], "y": [11.95, 13.32, 21.1]})
     spectra = run(draw(stars, (26, 26), seeing(0.7)), catalog)
     assert spectra.flux.mean(axis=1) == pytest.approx([1e6, 1e5, 3e4], rel=0.02)
+
+
+def test_the_gaps_in_an_oversubtracted_edge_are_no_stars():
+    cube = draw([(15, 18, 1e6)], (30, 30), seeing(0.7))
+    dip = np.where(np.arange(30) % 10 < 7, 300, 0)
+    cube["DATA"].data[:, :3] -= dip
+    assert len(run(cube, None).stars) == 1

@@ -13,6 +13,7 @@ from skysieve.stars.fit.descent import Descent
 from skysieve.stars.fit.misfit import LEAST_MISFIT
 from skysieve.stars.fit.positions import centroid_terms
 from skysieve.stars.fit.revision import KEEP
+from skysieve.stars.fit.selection import Response
 from skysieve.stars.model.band import Band
 from skysieve.stars.model.flags import StarFlag
 from skysieve.stars.model.star_list import Role, StarList
@@ -22,6 +23,8 @@ _SHOWN, _MOVES = 3.0, 5.0
 """Standard deviations."""
 _OTHER_STAR = 3.0
 """A factor in flux that no difference of passbands explains."""
+_ABOVE_SKY = 0.5
+"""The share of a found star's flux that the image must show above the sky."""
 _STRAYED = 0.15
 """In FWHM."""
 
@@ -34,7 +37,11 @@ def final_stars(band: Band, descent: Descent, index: int, misfit: float) -> Star
 
     # Light that may be an artefact stays in the model, but gets no spectrum.
     brightest = np.max([each.flux / each.state.scale for each in descent.fits], axis=0)
-    doubtful = stars.found[solved] & (brightest < KEEP * artefact_error(model))
+    doubtful = brightest < KEEP * artefact_error(model)
+    if stars.few:  # a fault of the detector can pull the background under the sky, for them to fill
+        above_sky = Response(band, descent.state.optics).flux(stars.xy[solved])[0]
+        doubtful |= above_sky < _ABOVE_SKY * model.flux
+    doubtful &= stars.found[solved]
     doubtful[np.argmax(np.where(role[solved] == Role.FREE, model.flux, -np.inf))] = False
     role[solved[doubtful]] = Role.CONSTRAINED
 
