@@ -44,7 +44,8 @@ def choose_psf(band: Band, state: FitState, complete: bool) -> FitState:
     while varying := admit_spatial_terms(band, best.state, complete):
         trial = descend([band], replace(best.state, optics=varying))
         # Unless it explains a few stars' misfit, variation only follows each one's own faults.
-        if varying.fits(par.FIELD) and _misfits_few(trial.fits[0], state):
+        by_widths = varying.fits(par.FIELD) or varying.regions is not best.state.optics.regions
+        if by_widths and _misfits_few(trial.fits[0], state):
             break
         best = trial
     wide, (simpler, richer) = (

@@ -23,6 +23,9 @@ from skysieve.stars.model.scene import Scene
 from skysieve.stars.noise.variance import Reader
 from skysieve.stars.settings import StarSettings
 
+_PLACED_SEAM = 0.01
+"""A misfit. With more, some stars may lie on the wrong side of a seam that they alone show."""
+
 
 def fit_scene(
     reader: Reader, catalog: Catalog | None, settings: StarSettings, journal: Journal
@@ -54,6 +57,12 @@ def fit_scene(
         scene = _scene(bands, descent, alignment, scale_errors)
     if not descent.converged:
         journal.distrust("The fit of the PSF and the astrometry did not converge.")
+    by_widths = scene.optics.pointings is not None and scene.optics.regions is not optics.regions
+    if by_widths and (scene.star_list.few or scene.misfit > _PLACED_SEAM):
+        journal.distrust(
+            "The stars' widths show a seam between pointings, but cannot place it. Give "
+            "--exposure-map, or extract each side with --region."
+        )
     return scene
 
 
