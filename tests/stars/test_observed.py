@@ -167,6 +167,17 @@ def test_each_pointing_of_a_mosaic_has_its_own_psf(shown_by):
     assert peaks[0] / peaks[1] == pytest.approx((0.85 / 0.55) ** 2, rel=0.1)
 
 
+@pytest.mark.parametrize("stars", [10, 12])
+def test_a_seam_that_few_stars_show_is_not_trusted_without_a_map(stars):
+    sharp, wide = (field_with(fwhm=each, stars=stars, noise=0) for each in (0.55, 0.85))
+    right = np.indices((44, 44))[1] > 23
+    light = np.where(right, voxels_of(wide)[0], voxels_of(sharp)[0])
+    variance = 30 + 0.3 * light
+    cube = cube_of(sharp, np.random.default_rng(0).normal(light, np.sqrt(variance)), variance)
+    assert "cannot place it" in " ".join(run(cube, sharp.catalog).summary["problems"])
+    assert run(cube, sharp.catalog, exposure_map=1 + right).summary["trusted"]
+
+
 def test_the_psf_of_a_result_is_the_true_one_and_serves_another_run(star_result, field_files):
     truth, at = field_with(size=40, planes=48, stars=24, seed=5).optics, 6000.0
     image = star_result.psf_image(at)

@@ -15,6 +15,7 @@ from skysieve.stars.fit.design import Design
 from skysieve.stars.fit.magnitudes import first_fluxes
 from skysieve.stars.fit.misfit import lasting_misfit
 from skysieve.stars.fit.reliability import final_stars
+from skysieve.stars.fit.seams import seam_in_doubt
 from skysieve.stars.fit.start import first_optics, first_stars
 from skysieve.stars.fit.state import BandState, Choices, FitState
 from skysieve.stars.inputs.catalog import Catalog, named_rows
@@ -22,9 +23,6 @@ from skysieve.stars.model.band import Band
 from skysieve.stars.model.scene import Scene
 from skysieve.stars.noise.variance import Reader
 from skysieve.stars.settings import StarSettings
-
-_PLACED_SEAM = 0.01
-"""A misfit. With more, some stars may lie on the wrong side of a seam that they alone show."""
 
 
 def fit_scene(
@@ -57,8 +55,7 @@ def fit_scene(
         scene = _scene(bands, descent, alignment, scale_errors)
     if not descent.converged:
         journal.distrust("The fit of the PSF and the astrometry did not converge.")
-    by_widths = scene.optics.pointings is not None and scene.optics.regions is not optics.regions
-    if by_widths and (scene.star_list.few or scene.misfit > _PLACED_SEAM):
+    if seam_in_doubt(scene, optics.regions):
         journal.distrust(
             "The stars' widths show a seam between pointings, but cannot place it. Give "
             "--exposure-map, or extract each side with --region."

@@ -4,6 +4,7 @@ import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.stars.fit.band_model import BandModel
+from skysieve.stars.model.scene import Scene
 from skysieve.stars.psf import parameters as par
 from skysieve.stars.psf.drawing import Psf
 from skysieve.stars.solver.lanes import fill
@@ -13,6 +14,20 @@ _LEAST_SHARE = 0.02
 """Of what a pointing says about its width. A side with less could be one star's wing."""
 _SLANTED = 0.9
 """What is believed of the gain at a line that follows neither axis, since most seams follow one."""
+_PLACED = 0.01
+"""A misfit. With more, some stars may lie on the wrong side of the seam."""
+_MOST_BY_OPTICS = 0.3
+"""The range of ln(FWHM) over a field that one pointing can have."""
+
+
+def seam_in_doubt(scene: Scene, known: Array | None) -> bool:
+    """Whether the stars show a seam that they cannot place, beyond the `known` pointings."""
+    optics, stars = scene.optics, scene.star_list
+    if optics.pointings is not None and optics.regions is not known:
+        return stars.few or scene.misfit > _PLACED
+    slopes = optics.at(scene.reference.wavelength)[par.FIELD[: par.FIELD_TERMS]]
+    terms = par.field_terms(stars.xy[stars.solved] / optics.spaxel, optics.shape)[:, 1:]
+    return bool(stars.few and np.ptp(terms @ slopes) > _MOST_BY_OPTICS)
 
 
 def split_at_seam(model: BandModel) -> Array | None:
