@@ -25,6 +25,8 @@ _PRIOR_SCALES = (1.0, 0.3, 0.1, 0.03)
 """How large a group's terms are is not known beforehand, so the likeliest of these is taken."""
 _CLEAR_MISFIT = 0.02
 """It lowers the weights of a few stars so far that the test could pass no correction."""
+_EXPLAINED = 0.6
+"""A model that leaves less of the misfit has found its main cause."""
 _LOOSE_WINGS = 0.003
 """An error of the flux scale. With less, one band is enough to show any halo that matters."""
 _FEWEST_PLACES = 4
@@ -45,7 +47,8 @@ def choose_psf(band: Band, state: FitState, complete: bool) -> FitState:
         trial = descend([band], replace(best.state, optics=varying))
         # Unless it explains a few stars' misfit, variation only follows each one's own faults.
         by_widths = varying.fits(par.FIELD) or varying.regions is not best.state.optics.regions
-        if by_widths and _misfits_few(trial.fits[0], state):
+        explained = trial.fits[0].state.misfit < _EXPLAINED * best.fits[0].state.misfit
+        if by_widths and _misfits_few(trial.fits[0], state) and not explained:
             break
         best = trial
     wide, (simpler, richer) = (
