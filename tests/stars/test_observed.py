@@ -1,5 +1,7 @@
 """What observed cubes have and tidy simulations lack."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from astropy.io import fits
@@ -9,8 +11,10 @@ from star_fields import assert_honest, cube_of, extracted, field_with, pulls, rm
 import skysieve
 from skysieve.core.errors import InputError
 from skysieve.stars.fit import scene_fit
+from skysieve.stars.fit.reliability import matched_by_chance
 from skysieve.stars.inputs.cube import open_cube
 from skysieve.stars.model.flags import StarFlag
+from skysieve.stars.model.star_list import Role, StarList
 from skysieve.stars.noise.saturation import find_clipped
 from skysieve.stars.noise.variance import measure_noise
 from skysieve.stars.psf.models import moffat
@@ -267,3 +271,13 @@ def test_the_gaps_in_an_oversubtracted_edge_are_no_stars():
     dip = np.where(np.arange(30) % 10 < 7, 300, 0)
     cube["DATA"].data[:, :3] -= dip
     assert len(run(cube, None).stars) == 1
+
+
+def test_a_catalogue_is_in_doubt_only_if_both_magnitudes_and_places_fail():
+    xy = np.c_[np.arange(6) * 10.0, np.zeros(6)]
+    stars = StarList.of(xy, np.ones(6), np.arange(6))
+    stars = replace(stars, role=np.full(6, Role.FREE))
+    moved = replace(stars, xy=xy + 1)
+    assert matched_by_chance(moved, fwhm=3.0)
+    assert not matched_by_chance(stars, fwhm=3.0)
+    assert not matched_by_chance(replace(moved, listed=np.ones(6)), fwhm=3.0)

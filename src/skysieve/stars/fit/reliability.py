@@ -25,6 +25,7 @@ _OTHER_STAR = 3.0
 """A factor in flux that no difference of passbands explains."""
 _ABOVE_SKY = 0.5
 """The share of a found star's flux that the image must show above the sky."""
+_FEWEST_JUDGED, _MOST_ASTRAY = 5, 0.4
 _STRAYED = 0.15
 """In FWHM."""
 
@@ -62,6 +63,15 @@ def final_stars(band: Band, descent: Descent, index: int, misfit: float) -> Star
     return replace(
         stars, role=role, blend_error=blend_error, continuum_error=continuum_error, flags=flags
     )
+
+
+def matched_by_chance(stars: StarList, fwhm: float) -> bool:
+    """Whether the fit has borne out neither the catalogue's magnitudes nor most of its places."""
+    rows = stars[(stars.role == Role.FREE) & ~stars.found]
+    astray = np.hypot(*(rows.xy - rows.catalog_xy).T) > _STRAYED * fwhm
+    astray |= rows.flags & StarFlag.UNSUPPORTED.value > 0
+    unguided = np.isnan(stars.listed).all()
+    return bool(unguided and len(rows) >= _FEWEST_JUDGED and astray.mean() >= _MOST_ASTRAY)
 
 
 def _is_saturated(model: BandModel) -> Flags:

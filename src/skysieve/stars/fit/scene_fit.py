@@ -14,7 +14,7 @@ from skysieve.stars.fit.descent import Descent
 from skysieve.stars.fit.design import Design
 from skysieve.stars.fit.magnitudes import first_fluxes
 from skysieve.stars.fit.misfit import lasting_misfit
-from skysieve.stars.fit.reliability import final_stars
+from skysieve.stars.fit.reliability import final_stars, matched_by_chance
 from skysieve.stars.fit.seams import seam_in_doubt
 from skysieve.stars.fit.start import first_optics, first_stars
 from skysieve.stars.fit.state import BandState, Choices, FitState
@@ -55,6 +55,11 @@ def fit_scene(
         scene = _scene(bands, descent, alignment, scale_errors)
     if not descent.converged:
         journal.distrust("The fit of the PSF and the astrometry did not converge.")
+    if doubted and matched_by_chance(scene.star_list, scene.optics.fwhm(band.wavelength)):
+        journal.distrust(
+            "The cube contradicts the catalogue's magnitudes and many of its positions, so the ids "
+            "may be wrong. Check that it is of this field, or leave out --catalog."
+        )
     if seam_in_doubt(scene, optics.regions):
         journal.distrust(
             "The stars' widths show a seam between pointings, but cannot place it. Give "
