@@ -281,3 +281,12 @@ def test_a_catalogue_is_in_doubt_only_if_both_magnitudes_and_places_fail():
     assert matched_by_chance(moved, fwhm=3.0)
     assert not matched_by_chance(stars, fwhm=3.0)
     assert not matched_by_chance(replace(moved, listed=np.ones(6)), fwhm=3.0)
+
+
+def test_continuum_errors_cover_a_variation_that_three_stars_cannot_establish():
+    field = field_with(stars=3, field_variation=0.15)
+    spectra = run(field.cube, field.catalog, find_missing=False)
+    ratio = spectra.flux.mean(axis=1) / field.flux[spectra.stars["id"] - 1].mean(axis=1)
+    errors = np.hypot(spectra.stars["continuum_error"], 0.005)
+    assert np.ptp(ratio) > 0.03
+    assert np.all(np.abs(ratio / ratio[np.argmax(spectra.stars["snr"])] - 1) < 3 * errors)

@@ -10,14 +10,17 @@ from skysieve.stars.fit.band_model import BandModel, fit_band
 from skysieve.stars.fit.blends import artefact_error, neighbours_light
 from skysieve.stars.fit.confusion import confusion_error
 from skysieve.stars.fit.descent import Descent
+from skysieve.stars.fit.linearise import linearise
 from skysieve.stars.fit.misfit import LEAST_MISFIT
 from skysieve.stars.fit.positions import centroid_terms
+from skysieve.stars.fit.posterior import Posterior
 from skysieve.stars.fit.revision import KEEP
 from skysieve.stars.fit.selection import Response
 from skysieve.stars.model.band import Band
 from skysieve.stars.model.flags import StarFlag
 from skysieve.stars.model.star_list import Role, StarList
 from skysieve.stars.noise.probes import robust_variance
+from skysieve.stars.psf import parameters as par
 
 _SHOWN, _MOVES = 3.0, 5.0
 """Standard deviations."""
@@ -25,6 +28,8 @@ _OTHER_STAR = 3.0
 """A factor in flux that no difference of passbands explains."""
 _ABOVE_SKY = 0.5
 """The share of a found star's flux that the image must show above the sky."""
+_USUAL_VARIATION, _ENOUGH_PLACES = 0.3, 200
+"""Of the widest prior on the terms in position; and stars that leave none of it unseen."""
 _FEWEST_JUDGED, _MOST_ASTRAY = 5, 0.4
 _STRAYED = 0.15
 """In FWHM."""
@@ -53,7 +58,8 @@ def final_stars(band: Band, descent: Descent, index: int, misfit: float) -> Star
     )
     continuum_error, flags = stars.continuum_error.copy(), stars.flags.copy()
     confusion = confusion_error(model)
-    continuum_error[solved] = np.hypot(blend_error[solved], confusion)
+    causes = blend_error[solved], confusion, _unseen_variation(band, descent, index)
+    continuum_error[solved] = np.linalg.norm(causes, axis=0)
     for flag, marked in (
         (StarFlag.SATURATED, _is_saturated(model)),
         (StarFlag.UNSUPPORTED, _is_unsupported(model, blend_error[solved])),
@@ -63,6 +69,19 @@ def final_stars(band: Band, descent: Descent, index: int, misfit: float) -> Star
     return replace(
         stars, role=role, blend_error=blend_error, continuum_error=continuum_error, flags=flags
     )
+
+
+def _unseen_variation(band: Band, descent: Descent, index: int) -> Array:
+    """[star]: the error from a variation over the field that the stars could not establish."""
+    state, count = descent.state, np.count_nonzero(descent.state.stars.solved)
+    if count > _ENOUGH_PLACES or state.optics.fits(par.FIELD):
+        return np.zeros(count)
+    optics = state.optics.freeing(par.FIELD, _USUAL_VARIATION)
+    fit = linearise(fit_band(band, replace(state, optics=optics), index))
+    posterior = Posterior.of(optics, [fit])
+    slopes = fit.flux_slopes * np.isin(optics.free, par.FIELD)
+    shift = slopes @ (optics.basis(band.wavelength) @ posterior.step()[0])
+    return np.asarray(np.hypot(shift, posterior.errors(band.wavelength, slopes)))
 
 
 def matched_by_chance(stars: StarList, fwhm: float) -> bool:
