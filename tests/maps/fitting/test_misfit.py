@@ -139,6 +139,7 @@ def test_noise_cannot_be_estimated_with_no_channel_to_spare():
 
 @pytest.mark.parametrize(("name", "limit"), [("run.toml", 5.5), ("run-full.toml", 4.8)])
 def test_the_real_sky_is_close_to_plancks_map(shared, tmp_path, name, limit):
+    pytest.importorskip("healpy", reason="the referee needs healpy, which has no build for 3.15")
     result = skysieve.separate_maps(shared / "data" / "wmap" / name)
     assert result.trusted
     line = [
