@@ -52,7 +52,7 @@ def choose_psf(band: Band, state: FitState, complete: bool) -> FitState:
             break
         best = trial
     wide, (simpler, richer) = (
-        _widened(band, best.state, par.EMPIRICAL),
+        widened(band, best.state, par.EMPIRICAL),
         _other_profiles(band, state),
     )
     # A background that bends may be hiding a halo from the test.
@@ -63,7 +63,7 @@ def choose_psf(band: Band, state: FitState, complete: bool) -> FitState:
     before, after = ([_refitted([band], best.state, p) for p in each] for each in (simpler, richer))
     rivals = [*before, best, *after]
     if (likeliest := rivals[np.argmin(_costs(rivals))]) is not best:
-        best, wide = likeliest, _widened(band, likeliest.state, par.EMPIRICAL)
+        best, wide = likeliest, widened(band, likeliest.state, par.EMPIRICAL)
     optics = _corrected(wide, best.state) if complete else best.state.optics
     if optics is best.state.optics:
         return best.state
@@ -88,12 +88,12 @@ def admit_spatial_terms(band: Band, state: FitState, complete: bool = True) -> O
     optics = state.optics
     if optics.regions is not None and optics.pointings is None:
         group = par.REGIONS[1 : optics.regions.max() + 1].ravel()
-        if by_depth := _admitting(_widened(band, state, group), optics, group):
+        if by_depth := _admitting(widened(band, state, group), optics, group):
             return by_depth
     enough = np.count_nonzero(state.stars.role == Role.FREE) >= _FEWEST_PLACES
     if not complete or not enough or optics.fits(par.FIELD):
         return None
-    wide = _widened(band, state, par.FIELD)
+    wide = widened(band, state, par.FIELD)
     if not (smooth := _admitting(wide, optics, par.FIELD)):
         return None
     return _with_seam(band, state, _gain(wide, optics, smooth)) or smooth
@@ -105,7 +105,7 @@ def _with_seam(band: Band, state: FitState, to_beat: float) -> Optics | None:
         return None
     optics, group = state.optics, par.REGIONS[regions.max()]
     state = replace(state, optics=replace(optics, regions=regions))
-    wide = _widened(band, state, group)
+    wide = widened(band, state, group)
     split = _admitting(wide, state.optics, group)
     if not split or _gain(wide, state.optics, split) < to_beat + EVIDENCE:
         return None
@@ -143,10 +143,12 @@ def reconsider_profile(bands: Sequence[Band], best: Descent) -> tuple[Descent, A
     return best, np.sqrt(variance)
 
 
-def _widened(band: Band, state: FitState, group: Array) -> Posterior:
+def widened(
+    band: Band, state: FitState, group: Array, scale: float = 1.0, index: int = 0
+) -> Posterior:
     """The fit linearised in more parameters than are free."""
-    wider = replace(state, optics=state.optics.freeing(group))
-    return Posterior.of(wider.optics, [linearise(fit_band(band, wider))])
+    wider = replace(state, optics=state.optics.freeing(group, scale))
+    return Posterior.of(wider.optics, [linearise(fit_band(band, wider, index))])
 
 
 def _admitting(wide: Posterior, optics: Optics, group: Array) -> Optics | None:

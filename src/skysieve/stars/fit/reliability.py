@@ -8,12 +8,11 @@ from scipy import ndimage
 from skysieve.core.arrays import Array, Flags
 from skysieve.stars.fit.band_model import BandModel, fit_band
 from skysieve.stars.fit.blends import artefact_error, neighbours_light
+from skysieve.stars.fit.choice import widened
 from skysieve.stars.fit.confusion import confusion_error
 from skysieve.stars.fit.descent import Descent
-from skysieve.stars.fit.linearise import linearise
 from skysieve.stars.fit.misfit import LEAST_MISFIT
 from skysieve.stars.fit.positions import centroid_terms
-from skysieve.stars.fit.posterior import Posterior
 from skysieve.stars.fit.revision import KEEP
 from skysieve.stars.fit.selection import Response
 from skysieve.stars.model.band import Band
@@ -76,16 +75,15 @@ def _unseen_variation(band: Band, descent: Descent, index: int) -> Array:
     state, count = descent.state, np.count_nonzero(descent.state.stars.solved)
     if count > _ENOUGH_PLACES or state.optics.fits(par.FIELD):
         return np.zeros(count)
-    optics = state.optics.freeing(par.FIELD, _USUAL_VARIATION)
-    fit = linearise(fit_band(band, replace(state, optics=optics), index))
-    posterior = Posterior.of(optics, [fit])
-    slopes = fit.flux_slopes * np.isin(optics.free, par.FIELD)
+    posterior = widened(band, state, par.FIELD, _USUAL_VARIATION, index)
+    optics = posterior.optics
+    slopes = posterior.fits[0].flux_slopes * np.isin(optics.free, par.FIELD)
     shift = slopes @ (optics.basis(band.wavelength) @ posterior.step()[0])
     return np.asarray(np.hypot(shift, posterior.errors(band.wavelength, slopes)))
 
 
 def matched_by_chance(stars: StarList, fwhm: float) -> bool:
-    """Whether the fit has borne out neither the catalogue's magnitudes nor most of its places."""
+    """Whether the fit has borne out neither the catalogue's magnitudes nor many of its places."""
     rows = stars[(stars.role == Role.FREE) & ~stars.found]
     astray = np.hypot(*(rows.xy - rows.catalog_xy).T) > _STRAYED * fwhm
     astray |= rows.flags & StarFlag.UNSUPPORTED.value > 0
