@@ -8,11 +8,16 @@ _POLYNOMIALS = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3,
 """[power, tap]: the four splines that are not zero between two knots."""
 
 
-def spline_taps(at: Array) -> tuple[Array, Array]:
-    """For points `at` [...], the first of the four knots that matter, and their values [..., 4]."""
+def spline_taps(at: Array, slope: Array | bool = False) -> tuple[Array, Array]:
+    """For points `at` [...], the first of the four knots that matter, and their values [..., 4],
+    or their derivatives where `slope` is true."""
     whole = np.floor(at)
     t = (at - whole).ravel()
-    values = np.array([np.ones_like(t), t, t * t, t * t * t]).T @ _POLYNOMIALS
+    powers = np.array([np.ones_like(t), t, t * t, t * t * t]).T
+    values = powers @ _POLYNOMIALS
+    if np.any(slope):
+        slopes = powers[:, :3] @ (np.c_[1:4] * _POLYNOMIALS[1:])
+        values = np.where(np.broadcast_to(slope, at.shape).reshape(-1, 1), slopes, values)
     return whole.astype(np.int64) - 1, values.reshape(*at.shape, 4)
 
 

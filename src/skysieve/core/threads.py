@@ -70,7 +70,7 @@ def share_out(work: Callable[[int, int], object], size: int, least: int) -> None
 def meanwhile[Result](work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
     """Yields a function that gives the result of `work`, begun at once if there are threads."""
     if thread_count() == 1:
-        yield work
+        yield cache(work)
         return
     with ThreadPoolExecutor(1) as pool:
         yield pool.submit(copy_context().run, work).result

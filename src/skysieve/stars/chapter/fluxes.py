@@ -78,7 +78,7 @@ def nonnegative_fluxes(
     start = blank(len(matrix)) if start is None else fill(start.T)
     matrix.draw(-start, residual, phase)
     stars = Stars(matrix, observed.weights.mean(axis=0), np.zeros(len(matrix)), start.sum(axis=1))
-    problem = Problem(stars, _NoBackground(len(matrix), shape), residual, blank(*shape), phase)
+    problem = Problem(stars, _NoBackground(stars, shape), residual, blank(*shape), phase)
     problem.weigh(weights)
     problem.solve()
     # The solver's ridge pulls slightly towards the start, which is felt beside a very bright star.
@@ -93,10 +93,7 @@ def nonnegative_fluxes(
 class _NoBackground(Background):
     """The chapter's model has none, so these modes draw nothing."""
 
-    def __init__(self, stars: int, shape: tuple[int, ...]) -> None:
-        self.surface = Surface(np.zeros((0, *shape), np.float32), max(shape))
-        count = len(self.surface)
-        none = np.zeros((count, count), np.float32)
-        self.modes = Eigenmodes(self.surface.knots, none, none, np.zeros(count), np.ones(count))
-        self.held = none[:0]
-        self.absorbed = np.zeros((stars, count), np.float32)
+    def __init__(self, stars: Stars, shape: tuple[int, ...]) -> None:
+        super().__init__(stars, surface := Surface(np.zeros((0, *shape), np.float32), max(shape)))
+        none = np.zeros(len(surface))
+        self.modes = Eigenmodes(surface.knots, 0 * self.modes.vectors, none, none + 1)

@@ -6,9 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from skysieve.core.arrays import Array
+from skysieve.core.threads import meanwhile
 from skysieve.stars.fit.band_model import fit_band
 from skysieve.stars.fit.bands import a_few, reference
-from skysieve.stars.fit.choice import admit_spatial_terms, choose_psf, reconsider_profile
+from skysieve.stars.fit.choice import (
+    admit_spatial_terms,
+    choose_psf,
+    reconsider_profile,
+    repeats_one_band,
+)
 from skysieve.stars.fit.descent import Descent, descend, descend_from_afar
 from skysieve.stars.fit.magnitudes import first_fluxes
 from skysieve.stars.fit.pairs import split_brightest
@@ -42,13 +48,21 @@ def fit_optics_and_stars(
     else:
         state = _learn(bands, state, advance)
     advance(1)
-    descent = descend(bands, state)
+    first = _descend_while_searching(bands, state)
     advance(1)
-    descent, from_other_profiles = reconsider_profile(bands, descent)
+    with meanwhile(lambda: reconsider_profile(bands, first)) as reconsidered:
+        descent = first if repeats_one_band(first) else reconsidered()[0]
+        advance(1)
+        descent = _revise_on_all_bands(bands, descent)
     advance(1)
-    descent = _revise_on_all_bands(bands, descent)
-    advance(1)
-    return descent, from_other_profiles
+    return descent, reconsidered()[1]
+
+
+def _descend_while_searching(bands: Sequence[Band], state: FitState) -> Descent:
+    """Among many stars that were found, more will be, and undo the work of a second step."""
+    stars = state.stars
+    searching = not stars.few and stars.found[stars.solved].mean() > _FEW_ADDED
+    return descend(bands, state, most_steps=1 if searching else None)
 
 
 def _learn(bands: Sequence[Band], state: FitState, advance: Callable[[int], None]) -> FitState:
@@ -136,14 +150,15 @@ def _revise_on_all_bands(bands: Sequence[Band], descent: Descent) -> Descent:
         if not changed:
             if np.array_equal(revised.stars.row, stars.row):
                 stars = replace(stars, blend_error=revised.stars.blend_error)
-            return replace(descent, state=replace(state, stars=stars))
-        descent = descend(bands, select(bands[middle], replace(state, stars=revised.stars)))
-        if (
-            not stars.few
-            and descent.state.stars.solved.sum() < (1 + _FEW_ADDED) * stars.solved.sum()
-        ):
+            descent = replace(descent, state=replace(state, stars=stars))
             break
-    return descent
+        state = select(bands[middle], replace(state, stars=revised.stars))
+        if not stars.few and state.stars.solved.sum() < (1 + _FEW_ADDED) * stars.solved.sum():
+            return descend(bands, state)
+        descent = _descend_while_searching(bands, state)
+    return (
+        descent if descent.converged or descent.state.stars.few else descend(bands, descent.state)
+    )
 
 
 def _stack(bands: Sequence[Band], descent: Descent, middle: int) -> Band:

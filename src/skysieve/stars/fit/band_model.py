@@ -15,7 +15,7 @@ from skysieve.stars.model.band import Band
 from skysieve.stars.model.star_list import StarList
 from skysieve.stars.noise.weights import reject_spikes, sharpness
 from skysieve.stars.psf import parameters as par
-from skysieve.stars.solver.lanes import blank, fill, in_all_lanes
+from skysieve.stars.solver.lanes import alone, blank, weighted_squares
 from skysieve.stars.solver.problem import Problem
 from skysieve.stars.solver.surface import Surface, knot_spacings
 from skysieve.stars.solver.system import BREAKDOWN, Background, Stars
@@ -43,9 +43,13 @@ class BandModel:
     """[y, x], as is `residual`."""
     residual: Array
     flux: Array
-    error: Array
     shifts: Array
     """[star, 2]: the step toward each one's best position, in pixels."""
+
+    @cached_property
+    def error(self) -> Array:
+        """[star]."""
+        return np.sqrt(self.problem.variance()[: len(self.flux), 0], dtype=float)
 
     @cached_property
     def coefficients(self) -> Array:
@@ -67,22 +71,21 @@ class BandModel:
         xy[stars.solved] += self.shifts / np.maximum(1, strides)[:, None]
         return replace(stars, xy=xy).with_measurements(self.flux, self.error)
 
-    def project(self, images: Array) -> tuple[Array, Array, Array]:
+    def project(self, images: Array) -> tuple[Array, Array]:
         """Fit the stars and the background to `images` [y, x, lane], in place.
 
-        Returns the residuals, the fluxes and the background's coefficients, each by lane.
+        Returns the residuals and the unknowns of the `Problem`, each by lane.
         """
-        own = self.problem
-        problem = Problem(own.stars, own.background, images, blank(*self.residual.shape))
-        problem.weigh(own.weights)
-        problem.stiffness[:] = own.stiffness[0]
+        own, lanes = self.problem, images.shape[2]
+        problem = Problem(own.stars, own.background, images, blank(*images.shape[:2], lanes=lanes))
+        problem.weigh_as(own)
         # Each lane is scaled to a chi-square of 1, so that one tolerance suits them all.
-        size = np.sqrt(np.einsum("yxl,yxl,yxl->l", images, images, problem.weights))
+        size = np.sqrt(weighted_squares(images, problem.weights))
         size[size == 0] = 1
         images /= size
         problem.solve(1e-4)
         images *= size
-        return images, problem.flux * size, problem.coefficients * size
+        return images, problem.x * size
 
 
 def fit_band(
@@ -111,6 +114,8 @@ def fit_band(
         measured = replace(measured, fwhm=design.fwhm)
     spacings = _spacings(state, measured.fwhm, coarse)
     problem, measured = _solve_roughly(design, stars, start, unexplained(), spacings, measured)
+    if coarse:
+        measured = replace(measured, level=state.bands[index].level)
     if not loose.any():
         _draw_far_wings(design, problem)
 
@@ -120,7 +125,7 @@ def fit_band(
     measured = tightened(measured, latest) if hold_variances else latest
     weights = _screened_weights(design, residual, measured)
     weights = weights if seeking else robust_weights(residual, weights)
-    problem.weigh(in_all_lanes(weights))
+    problem.weigh(alone(weights))
     problem.choose_stiffness(pooled=False)
     # A step of the positions is itself approximate, and another follows if it was large.
     problem.solve(_tolerance(design) + _EXCESS_EACH * loose.sum())
@@ -148,15 +153,16 @@ def _solve_roughly(
     state: BandState,
 ) -> tuple[Problem, BandState]:
     """With ever closer knots until the background stops asking, and where to start next time."""
-    weights = in_all_lanes(stars.weights)
-    templates, scratch = design.unresolved[None].astype(np.float32), blank(*residual.shape)
+    weights = alone(stars.weights)
+    templates, scratch = design.unresolved[None].astype(np.float32), np.zeros_like(weights)
+    moving = len(start) > len(design.xy)
     depth = min(1, _PLANES_THAT_MATTER / design.band.depth)
     for level in range(min(state.level, len(spacings) - 1), len(spacings)):
         surface = Surface(templates, spacings[level])
         earlier = {modes.knots: modes for modes in state.modes}
-        background = Background(stars, surface, earlier.pop(surface.knots, None))
+        background = Background(stars, surface, earlier.pop(surface.knots, None), moving)
         state = replace(state, modes=(*earlier.values(), background.modes)[-_KEPT_MODES:])
-        problem = Problem(stars, background, fill(residual[..., None]), scratch, lanes=1)
+        problem = Problem(stars, background, alone(residual), scratch)
         problem.flux[:, 0] = start
         problem.weigh(weights)
         problem.solve(100 * _tolerance(design))
@@ -191,11 +197,11 @@ def _solution(
     if not np.isfinite(problem.x[:, 0]).all():
         raise FitError(BREAKDOWN)
     expected, count = design.expected, len(design.xy)
-    change, error = problem.flux[:, 0] - start, np.sqrt(problem.variance()[:count, 0], dtype=float)
-    flux, well = expected + change[:count], expected > 10 * error
+    change = problem.flux[:, 0] - start
+    flux, well = expected + change[:count], expected**2 > 100 * problem.stars.variance[:count]
     if well.any() and (ratio := np.median(flux[well] / expected[well])) > 0:
         state = replace(state, scale=state.scale * float(ratio))
     shifts = np.zeros((count, 2))
     shifts[loose] = change[count:].reshape(2, -1).T / np.maximum(flux, 0.3 * expected)[loose, None]
     residual = problem.residual[..., 0].astype(float)
-    return BandModel(design, state, problem, weights, residual, flux, error, shifts)
+    return BandModel(design, state, problem, weights, residual, flux, shifts)

@@ -5,7 +5,7 @@ from scipy import ndimage, sparse
 
 from skysieve.core.arrays import Array
 from skysieve.stars.fit.band_model import BandModel
-from skysieve.stars.solver.lanes import fill
+from skysieve.stars.solver.lanes import alone
 
 _SURROUNDINGS = 0.7
 """In FWHM: the width of the Gaussian in which a star's surrounding residuals are averaged."""
@@ -44,5 +44,5 @@ def structure_error(model: BandModel) -> Array:
     )
     size = np.sqrt(np.maximum(total, 0) / np.maximum(cover, 0.1))
     stars = model.problem.stars
-    under = stars.stamps.collect(fill((size * stars.weights)[..., None]))[:count, 0]
+    under = stars.stamps.collect(alone(size * stars.weights))[:count, 0]
     return np.asarray(under / (2 * stars.normal.diagonal()[:count]))

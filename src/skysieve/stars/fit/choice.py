@@ -113,6 +113,11 @@ def _with_seam(band: Band, state: FitState, to_beat: float) -> Optics | None:
     return split if abs(moved[group[0]]) > _LEAST_SEAM else None
 
 
+def repeats_one_band(descent: Descent) -> bool:
+    """Whether the misfit is such that all the bands say no more of the profile than one."""
+    return len(descent.fits) <= descent.posterior.redundancy and not descent.state.stars.few
+
+
 def reconsider_profile(bands: Sequence[Band], best: Descent) -> tuple[Descent, Array]:
     """Where few stars leave the wings loose, all the bands may show a halo that one did not,
     unless their residuals only repeat each other.
@@ -123,7 +128,7 @@ def reconsider_profile(bands: Sequence[Band], best: Descent) -> tuple[Descent, A
     richer = _other_profiles(bands[middle], best.state)[1]
     if not richer or np.median(best.posterior.wing_errors()) < _LOOSE_WINGS:
         return best, np.zeros(len(bands))
-    repeated = len(bands) <= best.posterior.redundancy and not best.state.stars.few
+    repeated = repeats_one_band(best)
     used = [bands[middle]] if repeated else bands
     own = descend(used, best.state.on_reference(middle), most_steps=1) if repeated else best
     rivals = [own, *(_refitted(used, own.state, profile) for profile in richer)]

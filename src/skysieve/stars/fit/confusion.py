@@ -91,7 +91,7 @@ def _unresolved_stars(model: BandModel) -> Array:
         np.where(live, 1 / np.where(live, model.weights, 1), 0) / model.state.floor
     )
     crowds = [convolve(each, kernel.astype(np.float32), 0) for each in white[half:]]
-    left, flux, _ = model.project(fill(np.dstack([*noise, *crowds])))
+    left, flux = model.project(fill(np.dstack([*noise, *crowds])))
 
     def lumps(images: Array) -> Array:
         sigma = design.optics.fwhm_spaxels(design.band.wavelength)[::-1] / 3

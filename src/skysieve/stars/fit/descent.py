@@ -8,7 +8,7 @@ import numpy as np
 from skysieve.core.arrays import Array
 from skysieve.core.threads import over_items
 from skysieve.stars.fit.band_model import fit_band
-from skysieve.stars.fit.linearise import BandFit, linearise
+from skysieve.stars.fit.linearise import BandFit, Jacobian, differentiate, linearise
 from skysieve.stars.fit.posterior import Posterior
 from skysieve.stars.fit.state import FitState
 from skysieve.stars.model.band import Band
@@ -40,7 +40,8 @@ def descend(
     The pixels' variances are measured at the start and can then only fall, so the fit cannot hide
     a worse model under them.
     """
-    here, reach = _linearised(bands, state, coarse, hold_variances=False), 1.0
+    jacobians: dict[int, Jacobian] = {}
+    here, reach = _linearised(bands, state, jacobians, coarse, hold_variances=False), 1.0
     most_steps = most_steps or _MOST_STEPS
     for steps in range(1, most_steps + 1):
         step, gain = here.step(reach)
@@ -55,7 +56,7 @@ def descend(
             trial = _moved(state, here, here.step(2 * _SMALL_STEP)[0])
         if converged or steps == most_steps:
             break
-        there = _linearised(bands, trial, coarse, hold_variances=True)
+        there = _linearised(bands, trial, jacobians, coarse, hold_variances=True)
         there = replace(there, redundancy=min(there.redundancy, here.redundancy))
         achieved = _fall(here, there)
         if np.mean(list(map(_is_tighter, there.fits, here.fits, strict=True))) > 0.5:
@@ -77,11 +78,19 @@ def descend_from_afar(bands: Sequence[Band], state: FitState, coarse_steps: int)
 
 
 def _linearised(
-    bands: Sequence[Band], state: FitState, coarse: bool, hold_variances: bool
+    bands: Sequence[Band],
+    state: FitState,
+    jacobians: dict[int, Jacobian],
+    coarse: bool,
+    hold_variances: bool,
 ) -> Posterior:
+    """`jacobians` holds each band's latest, and is updated."""
+
     def fit(index: int) -> BandFit:
-        band = bands[index]
-        return linearise(fit_band(band, state, index, coarse=coarse, hold_variances=hold_variances))
+        model = fit_band(bands[index], state, index, coarse=coarse, hold_variances=hold_variances)
+        if index not in jacobians or not jacobians[index].serves(model):
+            jacobians[index] = differentiate(model)
+        return linearise(model, jacobians[index])
 
     return Posterior.of(state.optics, over_items(fit, range(len(bands))))
 

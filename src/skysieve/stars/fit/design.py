@@ -106,4 +106,4 @@ class Design:
     def _slopes(self, xy: Array) -> list[Stamps]:
         radius = min(self.optics.grid.core, self.optics.spaxel.max() + 1.7 * self.fwhm)
         boxes = self.optics.boxes_around(xy, radius)
-        return [Stamps(boxes, values[None]) for values in self.psf.slopes(xy, boxes)]
+        return [Stamps(boxes, self.psf.slopes(xy, boxes, along)[None]) for along in (0, 1)]

@@ -1,24 +1,51 @@
 """A band's chi-square as a quadratic in the optics, with fluxes and background eliminated."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from skysieve.core.arrays import Array
 from skysieve.core.threads import over_items
 from skysieve.stars.fit.band_model import BandModel
-from skysieve.stars.fit.design import Design
+from skysieve.stars.fit.derivatives import derivatives
 from skysieve.stars.fit.misfit import band_weights, robust_cost
 from skysieve.stars.fit.state import BandState
-from skysieve.stars.psf import parameters as par
-from skysieve.stars.psf.drawing import Psf
-from skysieve.stars.psf.form import Form
-from skysieve.stars.psf.interpolation import Splines
-from skysieve.stars.solver.lanes import LANES, blank, fill
-from skysieve.stars.solver.stamps import Stamps
+from skysieve.stars.solver.eigenmodes import Eigenmodes
+from skysieve.stars.solver.lanes import LANES, alone, blank, interleave
 
-_BRIGHTEST = 1000
-"""So many stars hold nearly all that the data say about the empirical correction."""
+_NEAR, _SAME_STIFFNESS = 0.25, 1.0
+"""In strides, and in its logarithm: changes that leave the derivatives much as they were."""
+_PIXELS = 1024
+"""So many are taken to double precision at a time, which keeps them in the cache."""
+_FEW = 4
+"""So few images are solved sooner one by one than in a set of lanes."""
+
+
+@dataclass(frozen=True)
+class Jacobian:
+    """The derivatives by the free parameters, as they were fitted at one point."""
+
+    images: Array
+    """[free, pixel], float32: what the fit left of each."""
+    unknowns: Array
+    """[unknown, free]: what the stars and the background's `modes` took of each."""
+    products: Array
+    """[free, free]: of the weighted images."""
+    modes: Eigenmodes
+    stiffness: float
+    state: BandState
+    point: Array
+    """[free]: the parameters, in strides."""
+
+    def serves(self, model: BandModel) -> bool:
+        """Whether `model`, of the same stars and free parameters, would give much the same."""
+        problem, (old, new) = model.problem, (self.state, model.state)
+        return bool(
+            problem.background.modes.bending is self.modes.bending
+            and (old.floor, old.misfit) == (new.floor, new.misfit)
+            and abs(np.log(problem.stiffness[0] / self.stiffness)) < _SAME_STIFFNESS
+            and np.abs(_point(model) - self.point).max() < _NEAR
+        )
 
 
 @dataclass(frozen=True)
@@ -57,26 +84,21 @@ class BandFit:
         return robust_cost(self.misses, weights) + self.complexity
 
 
-def linearise(model: BandModel) -> BandFit:
+def linearise(model: BandModel, jacobian: Jacobian | None = None) -> BandFit:
     """Variable projection: each derivative of the image counts only for what no flux can mimic."""
     design, surface = model.design, model.problem.background.surface
-    band, free = design.band, design.optics.free
-    form = design.optics.form(band.wavelength)
-    batches = [free[start : start + LANES] for start in range(0, len(free), LANES)]
-    solved = over_items(lambda b: model.project(_derivatives(design, form, model.flux, b)), batches)
-    images, flux, coefficients = (
-        np.concatenate([part[..., : len(b)] for part, b in zip(parts, batches, strict=True)], -1)
-        for parts in zip(*solved, strict=True)
-    )
-    root = np.sqrt(model.weights).ravel()
-    whitened = images.reshape(-1, len(free)) * root[:, None]
-    penalty = _prior_products(model, flux, coefficients)
-    curvature = whitened.T @ whitened + penalty[1:, 1:]
-    score = whitened.T @ (model.residual.ravel() * root) + penalty[0, 1:]
+    band = design.band
+    jacobian, problem = jacobian or differentiate(model), model.problem
+    images, unknowns, modes = jacobian.images, jacobian.unknowns.copy(), problem.background.modes
+    unknowns[problem.count :] *= modes.scale / jacobian.modes.scale
+    penalty = unknowns.T.astype(float) @ problem.prior(np.c_[problem.x, unknowns])
+    curvature = jacobian.products + penalty[:, 1:]
+    score = images @ (model.residual * model.weights).ravel().astype(np.float32) + penalty[:, 0]
 
     step = np.linalg.solve(curvature + np.diag((0.1 * design.optics.strides) ** -2), score)
-    best, flux = model.coefficients - coefficients @ step, flux[: len(model.flux)]
-    worth = np.maximum(model.flux, 0) / model.error**2
+    best = model.coefficients - modes.vectors @ (unknowns[problem.count :] @ step).astype("f4")
+    flux = unknowns[: len(model.flux)]
+    worth = np.maximum(model.flux, 0) / model.problem.stars.variance[: len(flux)]
     scale_slope = -(worth @ flux) / max(worth @ model.flux, np.finfo(float).tiny)
     constraints = model.problem.stars.prior @ model.problem.flux[:, 0] ** 2
     weights = band_weights(band, model.state)
@@ -93,57 +115,45 @@ def linearise(model: BandModel) -> BandFit:
         weights=weights.astype(np.float32),
         leverage=(model.weights * (band.image - model.residual - band.sky) ** 2).astype(np.float32),
         flux=model.flux - flux @ step,
-        residual=(model.residual - images @ step.astype(np.float32)).astype(np.float32),
+        residual=(
+            model.residual - (step.astype(np.float32) @ images).reshape(weights.shape)
+        ).astype(np.float32),
         smooth=(surface.image(best) + band.sky).astype(np.float32),
         unresolved=(design.unresolved * (1 + best[-1])).astype(np.float32),
         merged=design.merged.astype(np.float32),
     )
 
 
-def _prior_products(model: BandModel, flux: Array, coefficients: Array) -> Array:
-    """The priors' share of the products among the fit itself, first, and the derivatives."""
-    problem = model.problem
-    flux = np.c_[problem.flux[:, 0], flux].astype(float)
-    coefficients = np.c_[model.coefficients, coefficients].astype(float)
-    bending = problem.background.penalty(coefficients, problem.stiffness[0])
-    return np.asarray(flux.T @ (problem.stars.prior[:, None] * flux) + bending)
+def _products(images: Array, root: Array) -> Array:
+    total = np.zeros((len(images), len(images)))
+    for start in range(0, len(root), _PIXELS):
+        weighted = images[:, start : start + _PIXELS] * root[start : start + _PIXELS]
+        total += weighted @ weighted.T
+    return total
 
 
-def _derivatives(design: Design, form: Form, flux: Array, indices: Array) -> Array:
-    """[y, x, lane]: the change of the stars' light with each parameter."""
-    xy, grid, shape = design.xy, form.grid, design.optics.shape
-    terms, images = par.field_terms(xy, shape), blank(*shape)
-
-    def add(stamps: Stamps, group: Array, polynomials: Array) -> None:
-        chosen = (group[:, None] == indices).astype(float)
-        stamps.draw(fill(flux[:, None] * polynomials @ chosen), images)
-
-    _add_shapes(design, form, flux, indices, images)
-    if np.isin(par.ASTROMETRY, indices).any():
-        for stamps, group in zip(design.slopes, par.ASTROMETRY.reshape(2, -1), strict=True):
-            add(stamps, group, terms[:, :3])
-    for index, group in zip(par.VARYING, par.FIELD.reshape(len(par.VARYING), -1), strict=True):
-        if np.isin(group, indices).any():
-            boxes, change = design.stamps.boxes, Psf.uniform(form.derivative(index), grid, shape)
-            add(Stamps(boxes, change.stamps(xy, boxes)[None]), group, terms[:, 1:])
-    if (lanes := np.flatnonzero(np.isin(indices, par.EMPIRICAL))).size:
-        best, tables = np.argsort(-flux)[:_BRIGHTEST], form.corrections(indices[lanes])
-        splines = Splines(tables, grid.oversampling)
-        cores = splines.images(xy[best], flux[best], grid.core_spaxels, shape)
-        images[..., lanes] = np.moveaxis(cores, 0, 2)
-    return images
+def _point(model: BandModel) -> Array:
+    optics = model.design.optics
+    return np.asarray(optics.at(model.design.band.wavelength)[optics.free] / optics.strides)
 
 
-def _add_shapes(design: Design, form: Form, flux: Array, indices: Array, images: Array) -> None:
-    """The lanes of the profile and its elongation, and of what each pointing adds to them."""
-    regions, shape = design.optics.pointings, design.optics.shape
-    for region in range(1 if regions is None else regions.max() + 1):
-        local = replace(form, values=par.in_region(form.values, region)) if region else form
-        changed = indices.copy()
-        for offset, index in zip(par.REGIONS[region], par.REGIONAL, strict=True):
-            changed[indices == offset] = index
-        for index in np.unique(changed[(changed >= par.WIDTH) | np.isin(changed, par.ELONGATION)]):
-            image = Psf.uniform(local.derivative(index), form.grid, shape).image(design.xy, flux)
-            image *= True if regions is None else regions == region
-            for lane in np.flatnonzero(changed == index):
-                images[..., lane] += image
+def differentiate(model: BandModel) -> Jacobian:
+    design, free = model.design, model.design.optics.free
+    whole = len(free) if len(free) % LANES > _FEW else len(free) - len(free) % LANES
+    batches = [free[start : start + LANES] for start in range(0, whole, LANES)]
+
+    def project(indices: Array) -> tuple[Array, Array]:
+        planes = derivatives(design, model.flux, indices)
+        if len(indices) == 1:
+            images = alone(planes[0])
+        else:
+            interleave(planes, planes, 1, images := blank(*planes.shape[1:]))
+        left, unknowns = model.project(images)
+        planes[:] = np.moveaxis(left[..., : len(indices)], 2, 0)
+        return planes, unknowns[:, : len(indices)]
+
+    parts, unknowns = zip(*over_items(project, [*batches, *free[whole:, None]]), strict=True)
+    problem, images = model.problem, np.concatenate(parts).reshape(len(free), -1)
+    fitted = problem.background.modes, problem.stiffness[0], model.state, _point(model)
+    products = _products(images, np.sqrt(model.weights).ravel())
+    return Jacobian(images, np.hstack(unknowns), products, *fitted)

@@ -12,7 +12,7 @@ from skysieve.stars.fit.design import Design
 from skysieve.stars.fit.state import BandState
 from skysieve.stars.model.band import Band
 from skysieve.stars.noise.probes import extra_variance, robust_variance
-from skysieve.stars.solver.lanes import blank, fill, in_all_lanes
+from skysieve.stars.solver.lanes import alone
 from skysieve.stars.solver.problem import Problem
 from skysieve.stars.solver.surface import Surface
 from skysieve.stars.solver.system import Background
@@ -74,9 +74,8 @@ def lasting_misfit(design: Design, residual: Array, state: BandState) -> Array:
         return np.zeros(image.shape, np.float32)
     stars = design.columns(band.plane_weights, np.zeros(len(design.xy), bool))[0]
     surface = Surface(np.empty((0, *image.shape), np.float32), max(image.shape))
-    images = fill(image[..., None]), blank(*image.shape)
-    problem = Problem(stars, Background(stars, surface), *images, lanes=1)
-    problem.weigh(in_all_lanes(band.plane_weights))
+    problem = Problem(stars, Background(stars, surface), alone(image), alone(0 * image))
+    problem.weigh(alone(band.plane_weights))
     problem.solve(_PLANE_TOLERANCE * len(design.xy))
     return np.asarray(problem.residual[..., 0].copy())
 

@@ -9,7 +9,7 @@ from skysieve.stars.fit.band_model import BandModel
 from skysieve.stars.fit.confusion import hidden_stars
 from skysieve.stars.model.star_list import Role, StarList
 from skysieve.stars.noise.probes import MEDIAN_SQUARE, extra_variance
-from skysieve.stars.solver.lanes import fill
+from skysieve.stars.solver.lanes import alone
 
 _FEWEST_FOR_SCATTER = 5
 _PULL = 0.5
@@ -61,7 +61,7 @@ def set_position_priors(model: BandModel, stars: StarList, singly: bool) -> tupl
 def centroid_terms(model: BandModel, residuals: Array) -> tuple[Array, Array]:
     """The information [star, 2] on a unit star's position, and the score [image, star, 2] of each
     of `residuals` [image, y, x]."""
-    images = fill(model.weights[..., None]), fill(np.moveaxis(model.weights * residuals, 0, 2))
-    information = [slope.squared().collect(images[0])[:, 0] for slope in model.design.slopes]
-    score = [slope.collect(images[1])[:, : len(residuals)] for slope in model.design.slopes]
-    return np.transpose(information).astype(float), np.transpose(score).astype(float)
+    slopes, images = model.design.slopes, [alone(model.weights * each) for each in residuals]
+    information = np.hstack([slope.squared().collect(alone(model.weights)) for slope in slopes])
+    score = [np.hstack([slope.collect(image) for slope in slopes]) for image in images]
+    return information.astype(float), np.array(score, float)

@@ -7,7 +7,7 @@ from skysieve.stars.fit.band_model import BandModel
 from skysieve.stars.model.scene import Scene
 from skysieve.stars.psf import parameters as par
 from skysieve.stars.psf.drawing import Psf
-from skysieve.stars.solver.lanes import fill
+from skysieve.stars.solver.lanes import alone
 
 _DIRECTIONS = np.exp(1j * np.linspace(0, np.pi, 36, endpoint=False))
 _LEAST_SHARE = 0.02
@@ -39,7 +39,7 @@ def split_at_seam(model: BandModel) -> Array | None:
         return None
     form = optics.form(design.band.wavelength)
     wider = Psf.uniform(form.derivative(par.WIDTH), form.grid, optics.shape)
-    change = model.project(fill(wider.image(design.xy, model.flux)[..., None]))[0]
+    change = model.project(alone(wider.image(design.xy, model.flux)))[0]
     weighted = model.weights * change[..., 0]
     terms = weighted * model.residual, weighted * change[..., 0]
     y, x = np.indices(optics.shape)

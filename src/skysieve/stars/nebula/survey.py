@@ -69,8 +69,10 @@ class Survey:
         if len(live) < FEWEST_PLANES:
             return found
         local = self._power[live]
+        # A crowd of fitted stars takes most of the smoothed noise, and independent samples with it.
+        left = min(float(np.median(local)), 1) ** 0.5
         for power in (local, local.mean(axis=1, keepdims=True)):
-            samples = max(self._samples / power.shape[1], 1)
+            samples = max(left * self._samples / power.shape[1], 1)
             limit = max(special.chdtri(samples, _CHANCE) / samples, _LEAST_EXCESS)
             limit *= samples / special.chdtri(samples, 1 - _CLEAN)
             for start in range(0, len(live), _AROUND // 2):

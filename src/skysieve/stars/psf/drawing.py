@@ -14,9 +14,6 @@ from skysieve.stars.psf.tables import Grid, Table
 from skysieve.stars.solver.lanes import LANES, padded
 from skysieve.stars.solver.stamps import box_starts, boxes_around, places
 
-_SHIFT = 2e-3
-"""Pixels, for derivatives by position."""
-
 
 @dataclass(frozen=True)
 class Psf:
@@ -57,10 +54,7 @@ class Psf:
 
     def stamps(self, xy: Array, boxes: Array) -> Array:
         """The values of `Stamps` for unit stars, [entry]. Boxes must be within the grid's reach."""
-        starts = box_starts(boxes)
-        values = np.zeros(starts[-1] + LANES, np.float32)
-        widths = boxes[:, 1] - boxes[:, 0]
-        origins = starts[:-1] - boxes[:, 2] * widths - boxes[:, 0]
+        origins, widths, values = _layout(boxes)
         self._fill(xy, np.ones(len(xy)), boxes, origins, widths, values)
         return values[:-LANES]
 
@@ -70,10 +64,12 @@ class Psf:
         self._fill(xy, flux, boxes, 0 * rows, rows, inside)
         return np.asarray(self.image(xy, flux) - inside[:-LANES].reshape(self.shape))
 
-    def slopes(self, xy: Array, boxes: Array) -> list[Array]:
-        """The derivatives of `stamps` by x and by y on the sky."""
-        centred, steps = self.stamps(xy, boxes), np.diag(_SHIFT / np.array(self.grid.spaxel))
-        return [(self.stamps(xy + step, boxes) - centred) / _SHIFT for step in steps]
+    def slopes(self, xy: Array, boxes: Array, along: int) -> Array:
+        """The derivative of `stamps` by x (0) or y (1) on the sky, for boxes within the core."""
+        origins, widths, values = _layout(boxes)
+        light = self._shares(xy) / self.grid.spaxel[along]
+        self._core.paint(xy, light, boxes, origins, widths, values, along)
+        return values[:-LANES]
 
     @property
     def each_pointing(self) -> list[Psf]:
@@ -119,6 +115,11 @@ class Psf:
         return Splines([table.fine for table in self.tables], self.grid.oversampling)
 
     @cached_property
+    def _core(self) -> Splines:
+        tables = [table.fine + self.grid.refine(table.coarse) for table in self.tables]
+        return Splines(tables, self.grid.oversampling)
+
+    @cached_property
     def _wings(self) -> Kernels:
         return Kernels(np.array([table.coarse for table in self.tables], np.float32))
 
@@ -148,10 +149,22 @@ class Mosaic(Psf):
         return np.asarray(np.choose(self.regions, images))
 
     def stamps(self, xy: Array, boxes: Array) -> Array:
-        _, x, y = places(boxes)
-        values = [psf.stamps(xy, boxes) for psf in self.pointings]
-        return np.asarray(np.choose(self.regions[y, x], values))
+        return self._joined(boxes, [psf.stamps(xy, boxes) for psf in self.pointings])
+
+    def slopes(self, xy: Array, boxes: Array, along: int) -> Array:
+        return self._joined(boxes, [psf.slopes(xy, boxes, along) for psf in self.pointings])
 
     def beyond(self, xy: Array, flux: Array, boxes: Array) -> Array:
         images = [psf.beyond(xy, flux, boxes) for psf in self.pointings]
         return np.asarray(np.choose(self.regions, images))
+
+    def _joined(self, boxes: Array, values: list[Array]) -> Array:
+        _, x, y = places(boxes)
+        return np.asarray(np.choose(self.regions[y, x], values))
+
+
+def _layout(boxes: Array) -> tuple[Array, Array, Array]:
+    """The origins and widths with which `Splines.paint` fills stamps, and room for them."""
+    starts, widths = box_starts(boxes), boxes[:, 1] - boxes[:, 0]
+    origins = starts[:-1] - boxes[:, 2] * widths - boxes[:, 0]
+    return origins, widths, np.zeros(starts[-1] + LANES, np.float32)

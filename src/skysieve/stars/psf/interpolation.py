@@ -30,12 +30,23 @@ class Splines:
         self._phases[:, :-LANES] = phases.reshape(count, -1)
 
     def paint(
-        self, xy: Array, light: Array, boxes: Array, origins: Array, widths: Array, out: Array
+        self,
+        xy: Array,
+        light: Array,
+        boxes: Array,
+        origins: Array,
+        widths: Array,
+        out: Array,
+        along: int | None = None,
     ) -> None:
         """Add stars of `light` [table, star] to their boxes in a `padded` array, which has pixel
-        (x, y) at origin + y * width + x. If `out` has rows, each table goes to its own."""
+        (x, y) at origin + y * width + x. If `out` has rows, each table goes to its own.
+
+        With `along`, it is their derivative by that coordinate of `xy`.
+        """
         (width, height), steps = self._size, self._steps
-        knot, taps = spline_taps(self._middle + steps * (boxes[:, ::2] - xy))
+        knot, taps = spline_taps(self._middle + steps * (boxes[:, ::2] - xy), np.r_[:2] == along)
+        light = light if along is None else -steps[along] * light
         whole, phase = np.divmod(knot[..., None] + np.arange(4), steps[:, None])
         offsets = phase * np.array([[1], [steps[0]]]) * width * height + whole * [[1], [width]]
         offsets, taps = np.ascontiguousarray(offsets), np.ascontiguousarray(taps, np.float32)

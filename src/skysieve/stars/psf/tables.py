@@ -55,6 +55,16 @@ class Grid:
         x, y = (side * axis[0] for side, axis in zip(self.spaxel, _axes(self), strict=True))
         return x, y[:, None]
 
+    def refine(self, coarse: Array) -> Array:
+        """The middle of a coarse table, on the knots of a fine one."""
+        (*_, along_x), (*_, along_y) = _axes(self)
+        middle = len(coarse) // 2
+        rows, columns = (
+            slice(middle - each.shape[1] // 2, middle + each.shape[1] // 2 + 1)
+            for each in (along_y, along_x)
+        )
+        return np.asarray(along_y @ coarse[rows, columns] @ along_x.T)
+
     def average(self, sampled: Array) -> Array:
         """A fine table [..., y, x] from brightnesses at `samples`."""
         along_x, along_y = (axis[1].astype(sampled.dtype, copy=False) for axis in _axes(self))
@@ -88,14 +98,8 @@ def integrate(
     coarse = 1.5 * values[1:-1, 1:-1] - around / 8
     if symmetric:
         coarse = np.vstack([coarse, coarse[-2::-1, ::-1]])
-
-    (*_, refine_x), (*_, refine_y) = _axes(grid)
-    rows_near, columns_near = (
-        slice(half - each.shape[1] // 2, half + each.shape[1] // 2 + 1)
-        for each in (refine_y, refine_x)
-    )
     exact = grid.average(brightness(*grid.samples) if core is None else core)
-    return Table(coarse, exact - refine_y @ coarse[rows_near, columns_near] @ refine_x.T)
+    return Table(coarse, exact - grid.refine(coarse))
 
 
 def _axes(grid: Grid) -> list[tuple[Array, Array, Array]]:

@@ -16,6 +16,8 @@ _LEAST_BENDING = 1e-9
 """Modes that bend less than this are planes or templates, but for rounding."""
 _MOST_MIXING, _SOFT = 0.05, 0.01
 """The share of a mode's precision that may have gone to others, squared, at this stiffness."""
+_ROUGH_MIXING = 0.25
+"""The same, for a fit whose marginal likelihood is not used."""
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,10 @@ class Eigenmodes:
     knots: tuple[int, int]
     vectors: Array
     """[coefficient, mode], float32."""
-    inverse: Array
     bending: Array
     information: Array
+    scale: float = 1.0
+    """What the vectors have been divided by, since they were found."""
 
     @classmethod
     def of(cls, surface: Surface, reduced: Array, diagonal: Array) -> Eigenmodes:
@@ -39,17 +42,17 @@ class Eigenmodes:
         share, vectors = linalg.eigh(typical * bending, both)
         vectors = np.ascontiguousarray(vectors, np.float32)
         bending, information = np.where(share < _LEAST_BENDING, 0, share), 1 - share
-        inverse = vectors.T @ both
-        return cls(surface.knots, vectors, inverse, bending, np.maximum(information, RIDGE))
+        return cls(surface.knots, vectors, bending, np.maximum(information, RIDGE))
 
-    def adapted(self, reduced: Callable[[Array], Array]) -> Eigenmodes | None:
+    def adapted(self, reduced: Callable[[Array], Array], roughly: bool) -> Eigenmodes | None:
         """Scaled to another normal matrix, given as its product, if they are still its modes."""
         unit = (self.information + _SOFT * self.bending)[:, None] ** -0.5
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(unit), LANES))
         found = unit * (self.vectors.T @ reduced(self.vectors @ (unit * signs).astype(np.float32)))
         expected = unit**2 * self.information[:, None] * signs
         growth = np.vdot(found, expected) / np.vdot(expected, expected)
-        if not (growth > 0 and np.mean((found / growth - expected) ** 2) < _MOST_MIXING):
+        most = _ROUGH_MIXING if roughly else _MOST_MIXING
+        if not (growth > 0 and np.mean((found / growth - expected) ** 2) < most):
             return None
         root = float(np.sqrt(growth))
-        return replace(self, vectors=self.vectors / root, inverse=self.inverse * root)
+        return replace(self, vectors=self.vectors / root, scale=self.scale * root)

@@ -3,6 +3,7 @@
 With wavelength innermost, one pass over the stars serves `LANES` planes. Numba's own vectoriser
 spends longer checking so short a loop than running it, so kernels use explicit LLVM vectors, which
 compile to whatever width the processor has. A `row` counts groups of `LANES` from an array's start.
+The solver's products also take arrays with a single lane, for the many fits of one image.
 """
 
 import math
@@ -133,24 +134,40 @@ def multiply(_: Any, left: Any, right: Any) -> Any:
     return _LANES(_LANES, _LANES), emit
 
 
+@kernel
+def weight(weights: Array, pixel: int) -> Any:
+    """A pixel's row of `weights` [y, x, lane], or [y, x] if all lanes have the same."""
+    return load(weights, pixel) if weights.ndim == 3 else spread(weights.flat[pixel])
+
+
 def padded(values: Array) -> Array:
     """A flat float32 copy, with enough zeros after it for a run from its last element."""
     return np.concatenate([values.ravel(), np.zeros(LANES)], dtype=np.float32)
 
 
-def blank(*shape: int) -> Array:
+def blank(*shape: int, lanes: int = LANES) -> Array:
     """Zeros [*shape, lane], aligned so that no load straddles two cache lines."""
-    size = math.prod(shape) * LANES
+    size = math.prod(shape) * lanes
     memory = np.zeros(size + _CACHE_LINE // 4, np.float32)
     skip = -memory.__array_interface__["data"][0] % _CACHE_LINE // 4
-    return memory[skip : skip + size].reshape(*shape, LANES)
+    return memory[skip : skip + size].reshape(*shape, lanes)
 
 
 def fill(values: Array) -> Array:
-    """`values` [..., count] as float32 [..., lane], with zeros in the lanes left over."""
-    filled = blank(*values.shape[:-1])
+    """`values` [..., count] as float32 [..., lane], with zeros up to a whole set of lanes."""
+    filled = blank(*values.shape[:-1], lanes=max(-(-values.shape[-1] // LANES), 1) * LANES)
     filled[..., : values.shape[-1]] = values
     return filled
+
+
+def alone(values: Array) -> Array:
+    """`values` [...] as the only lane of a new float32 array [..., 1]."""
+    return np.array(values[..., None], np.float32, order="C")
+
+
+def shared(weights: Array) -> Array:
+    """For `weight`: without the last axis, if there is one lane."""
+    return weights.reshape(weights.shape[:2]) if weights.shape[2] == 1 else weights
 
 
 def in_all_lanes(values: Array) -> Array:
@@ -194,7 +211,9 @@ def _shuffle(source: Array, target: Array, pixels: int) -> None:
 
 
 def apply_sparse(matrix: Any, right: Array) -> Array:
-    """A float32 CSR matrix times `right` [row, column], whose columns are whole sets of lanes."""
+    """A float32 CSR matrix times `right` [row, column], of one column or whole sets of lanes."""
+    if right.shape[1] == 1:
+        return np.asarray(matrix @ right, np.float32)
     out = np.empty((matrix.shape[0], right.shape[1]), np.float32)
     starts, columns = (np.asarray(each, np.int32) for each in (matrix.indptr, matrix.indices))
     right = np.ascontiguousarray(right, np.float32)
@@ -220,8 +239,10 @@ def _apply_sparse(starts: Array, columns: Array, values: Array, right: Array, ou
 
 def weighted_squares(image: Array, weights: Array) -> Array:
     """[lane]: the sum of `weights * image**2` over [y, x, lane]."""
+    if image.shape[2] == 1:
+        return np.array([np.vdot(image * weights, image)])
     rows = blank(len(image))
-    _weighted_squares(image, weights, rows)
+    _weighted_squares(image, shared(weights), rows)
     return np.asarray(rows.sum(axis=0))
 
 
@@ -232,5 +253,5 @@ def _weighted_squares(image: Array, weights: Array, rows: Array) -> None:
         total = spread(0)
         for pixel in range(y * width, (y + 1) * width):
             light = load(image, pixel)
-            total = multiply_add(multiply(light, load(weights, pixel)), light, total)
+            total = multiply_add(multiply(light, weight(weights, pixel)), light, total)
         store(rows, y, total)

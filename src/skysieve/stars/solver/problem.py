@@ -1,4 +1,4 @@
-"""Least squares for `LANES` planes at once, each with its own weights, by conjugate gradients."""
+"""Least squares for one plane or `LANES`, each with its own weights, by conjugate gradients."""
 
 from collections.abc import Callable
 
@@ -17,6 +17,8 @@ _SOFTEST, _STIFFEST = 1e-3, 1e7
 _STIFFNESSES = np.geomspace(_STIFFEST, _SOFTEST, 31)
 EVIDENCE = 8.0
 """The gain in twice the log likelihood that justifies a richer model, of a background or a PSF."""
+_FROZEN = 1e-3
+"""A mode that has less of its precision from the data adds nothing to the stars' errors."""
 _CROWDED_MODES = 0.3
 """A surface that uses more than this share of its modes needs closer knots."""
 
@@ -25,8 +27,7 @@ class Problem:
     """The unknowns, `x` [star + mode, lane], are offsets from the means of their priors.
 
     `residual` [y, x, lane] is the data less the model at `x`, and is updated in place. `scratch` is
-    an array like it, of finite values, which several problems may share. If only the first `lanes`
-    hold data, saying so spares the dense products the others.
+    an array like it, of finite values, which several problems may share.
     """
 
     def __init__(
@@ -36,15 +37,14 @@ class Problem:
         residual: Array,
         scratch: Array,
         phase: Array | None = None,
-        lanes: int = LANES,
     ) -> None:
-        self.stars, self.background, self._lanes = stars, background, lanes
+        self.stars, self.background, lanes = stars, background, residual.shape[2]
         self.residual, self._scratch = residual, scratch
-        self.phase = np.zeros(LANES, np.float32) if phase is None else phase
+        self.phase = np.zeros(lanes, np.float32) if phase is None else phase
         self.count = len(stars.stamps)
-        self.x = blank(self.count + len(background.surface))
-        self.stiffness = np.full(LANES, _STIFFEST)
-        self.converged = np.ones(LANES, bool)
+        self.x = blank(self.count + len(background.surface), lanes=lanes)
+        self.stiffness = np.full(lanes, _STIFFEST)
+        self.converged = np.ones(lanes, bool)
         self._score: Array | None = None
 
     @property
@@ -71,6 +71,12 @@ class Problem:
         self.depth = np.maximum(sample, 1e-6)
         """[lane]: each plane's weight, relative to the block's."""
 
+    def weigh_as(self, other: Problem) -> None:
+        """Give every lane the weights and the stiffness of a problem that has only one."""
+        self.weigh(other.weights, rescale=False)
+        self._rescale, self.depth = other._rescale, other.depth
+        self.stiffness[:] = other.stiffness
+
     def solve(
         self, tolerance: float = TOLERANCE, restrict: Callable[[Array], Array] | None = None
     ) -> Array:
@@ -87,7 +93,7 @@ class Problem:
                 break
             self.draw(direction, self._scratch, add=False)
             curvature = weighted_squares(self._scratch, self.weights)
-            curvature += _dot(direction, self._prior(direction))
+            curvature += _dot(direction, self.prior(direction))
             length = _ratio(_dot(gradient, direction), curvature)
             self.x += length * direction
             self._score = self._collect(-length)
@@ -109,28 +115,29 @@ class Problem:
             self._score = None
 
     def draw(self, x: Array, image: Array, add: bool) -> None:
-        self.background.surface.draw(
-            self._times(self.background.modes.vectors, x[self.count :]), image, add
-        )
+        self.background.surface.draw(self.background.modes.vectors @ x[self.count :], image, add)
         self.stars.stamps.draw(x[: self.count], image, self.phase)
 
     def gradient(self) -> Array:
         """Minus half the gradient of chi-square, priors included."""
         if self._score is None:
-            self._score = self._collect(np.zeros(LANES, np.float32))
-        return np.asarray(self._score - self._prior(self.x))
+            self._score = self._collect(np.zeros_like(self.phase))
+        return np.asarray(self._score - self.prior(self.x))
 
     def precondition(self, gradient: Array) -> Array:
         """Nearly the inverse of each lane's normal matrix, applied to `gradient`."""
-        of_stars, absorbed = gradient[: self.count], self.background.absorbed
-        modes = (gradient[self.count :] - self._times(absorbed.T, of_stars)) * self._mode_variance()
+        of_stars, background = gradient[: self.count], self.background
+        modes = (gradient[self.count :] - background.explained(of_stars)) * self._mode_variance()
         flux = self._rescale * self.stars.invert(self._rescale * of_stars)
-        flux -= self._times(absorbed, modes)
+        flux -= background.absorbed(background.modes.vectors @ modes)
         return np.vstack([flux, modes])
 
     def variance(self) -> Array:
         """[star, lane], with the covariance of the neighbours and the background."""
-        from_background = self._times(self.background.absorbed**2, self._mode_variance())
+        information, prior = self._mode_precisions()
+        loose = np.flatnonzero(np.any(information > _FROZEN * prior, axis=1))
+        absorbed = self.background.absorbed(fill(self.background.modes.vectors[:, loose]))
+        from_background = absorbed[:, : len(loose)] ** 2 @ self._mode_variance()[loose]
         return np.asarray(self._rescale**2 * self.stars.variance[:, None] + from_background)
 
     def freedom(self, depth: float = 1.0) -> Array:
@@ -157,7 +164,7 @@ class Problem:
             return None
         background, image = self.background, blank(*self.residual.shape[:2])
         modes = self.x[self.count :] * (background.modes.bending[:, None] > 0)
-        background.surface.draw(self._times(background.modes.vectors, modes), image, add=False)
+        background.surface.draw(background.modes.vectors @ modes, image, add=False)
         return np.multiply(image, np.sqrt(self.weights), out=image)
 
     def wants_closer_knots(self, depth: float = 1.0) -> Flags:
@@ -172,7 +179,7 @@ class Problem:
         """
         background, gradient = self.background, self.gradient()
         information = background.modes.information[:, None] * self.depth
-        score = gradient[self.count :] - self._times(background.absorbed.T, gradient[: self.count])
+        score = gradient[self.count :] - background.explained(gradient[: self.count])
         score += self.x[self.count :] / self._mode_variance()
         bent = (background.modes.bending > 0) & (background.modes.information > 1e-3)
         if not bent.any():
@@ -182,14 +189,10 @@ class Problem:
         if pooled and live.sum() >= LANES // 4:
             power /= max(1, np.median(power[len(power) // 3 :, live].mean(axis=0)))
         prior = _STIFFNESSES[:, None, None] * background.modes.bending[bent, None]
-        shrink = prior / (prior + information[bent, : self._lanes])
-        cost = (power[:, : self._lanes] * shrink - np.log(shrink)).sum(axis=1)
+        shrink = prior / (prior + information[bent])
+        cost = (power * shrink - np.log(shrink)).sum(axis=1)
         cost[0] -= EVIDENCE
-        self.stiffness[: self._lanes] = _STIFFNESSES[np.argmin(cost, axis=0)]
-
-    def _times(self, matrix: Array, right: Array) -> Array:
-        product = matrix @ right[:, : self._lanes]
-        return np.asarray(product) if self._lanes == LANES else fill(product)
+        self.stiffness[:] = _STIFFNESSES[np.argmin(cost, axis=0)]
 
     def _mode_precisions(self) -> tuple[Array, Array]:
         """[mode, lane]: from the data, and from the prior."""
@@ -207,9 +210,10 @@ class Problem:
             self.residual, step, self.weights, self._scratch
         )
         flux = self.stars.stamps.collect(self._scratch, self.phase)
-        return np.vstack([flux, self._times(background.modes.vectors.T, smooth)])
+        return np.vstack([flux, background.modes.vectors.T @ smooth])
 
-    def _prior(self, x: Array) -> Array:
+    def prior(self, x: Array) -> Array:
+        """The priors' precision matrix times `x` [star + mode, lane]."""
         background, modes = self.background, x[self.count :]
         held = background.held.T @ (background.held @ modes)
         bent = (background.modes.bending[:, None] * self.stiffness + RIDGE) * modes

@@ -47,6 +47,10 @@ class Stamps:
         return box_starts(self.boxes)
 
     @cached_property
+    def _fields(self) -> tuple[Array, Array]:
+        return np.ascontiguousarray(self.boxes), np.ascontiguousarray(self.values[0], np.float32)
+
+    @cached_property
     def _tiles(self) -> dict[tuple[int, ...], Tiles]:
         return {}
 
@@ -57,15 +61,21 @@ class Stamps:
         return self._tiles[image.shape]
 
     def draw(self, flux: Array, image: Array, phase: Array = _MIDDLE) -> None:
-        """Add stars of `flux` [star, lane] to `image` [y, x, lane]."""
+        """Add stars of `flux` [star, lane] to `image` [y, x, lane]. A lone lane has phase 0."""
+        if image.shape[2] == 1:
+            return _draw(
+                *self._fields, flux[:, 0].astype(np.float32), image.reshape(image.shape[:2])
+            )
         terms = blank(len(self.values), len(self))
         terms[0] = flux
         for power in range(1, len(terms)):
             np.multiply(terms[power - 1], phase, out=terms[power])
-        self._tiled(image).draw(terms, image)
+        return self._tiled(image).draw(terms, image)
 
     def collect(self, image: Array, phase: Array = _MIDDLE) -> Array:
         """The adjoint of `draw`: each stamp's product with `image`, [star, lane]."""
+        if image.shape[2] == 1:
+            return _collect(*self._fields, image.reshape(image.shape[:2]))[:, None]
         terms = blank(len(self.values), len(self))
         self._tiled(image).collect(image, terms)
         for power in range(len(terms) - 1, 0, -1):
@@ -77,7 +87,8 @@ class Stamps:
         return replace(self, values=self.values[:1] ** 2)
 
     def normal(self, weights: Array) -> Any:
-        """A' W A at phase 0 for one image of `weights` [y, x], as a float32 CSR matrix."""
+        """A' W A at phase 0 for one image of `weights` [y, x], as a float32 CSR matrix in which
+        each row begins with its diagonal."""
         order = np.argsort(self.boxes[:, 2], kind="stable")
         fields = self.boxes[order], self.starts[order], padded(self.values[0])
         rows, columns = _pairs(fields[0])
@@ -90,9 +101,8 @@ class Stamps:
             _overlaps(*fields, *image, rows[own], columns[own], weighted, sums[own])
 
         share_out(work, len(self), _STARS_A_THREAD)
-        order = order.astype(np.int32)
-        half = sparse.csr_array((sums, (order[rows], order[columns])), shape=(len(self),) * 2)
-        return (half + half.T).tocsr()
+        entries = _mirrored(rows, columns, sums, order.astype(np.int32))
+        return sparse.csr_array(entries, shape=(len(self),) * 2)
 
 
 def join(*parts: Stamps) -> Stamps:
@@ -159,7 +169,7 @@ def _overlaps(
     weighted: Array,
     sums: Array,
 ) -> None:
-    """The pairs' weighted products. The diagonal, which begins each row, is halved."""
+    """The pairs' weighted products. Each row begins with its diagonal."""
     for pair in range(len(rows)):
         a, b = rows[pair], columns[pair]
         left, bottom = boxes[a, 0], boxes[a, 2]
@@ -177,4 +187,53 @@ def _overlaps(
                 light = load_run(values, other + y * other_wide)
                 run = multiply_add(load_run(weighted, own + y * wide), light, run)
             total += add_up(first(run, stop - x))
-        sums[pair] = total / 2 if a == b else total
+        sums[pair] = total
+
+
+@kernel
+def _mirrored(rows: Array, columns: Array, sums: Array, order: Array) -> tuple[Array, Array, Array]:
+    """The fields of a symmetric CSR matrix, from its upper half with the indices in `order`."""
+    starts = np.ones(len(order) + 1, np.int32)
+    for pair in range(len(rows)):
+        if rows[pair] != columns[pair]:
+            starts[order[rows[pair]] + 1] += 1
+            starts[order[columns[pair]] + 1] += 1
+    starts[:] = np.cumsum(starts) - 1
+    values, indices = np.zeros(starts[-1], np.float32), np.empty(starts[-1], np.int32)
+    indices[starts[:-1]], ends = np.arange(len(order)), starts[:-1] + 1
+    for pair in range(len(rows)):
+        a, b = order[rows[pair]], order[columns[pair]]
+        if a == b:
+            values[starts[a]] = sums[pair]
+        else:
+            values[ends[a]] = values[ends[b]] = sums[pair]
+            indices[ends[a]], indices[ends[b]] = b, a
+            ends[a] += 1
+            ends[b] += 1
+    return values, indices, starts
+
+
+@kernel
+def _draw(boxes: Array, values: Array, flux: Array, image: Array) -> None:
+    at = np.uint64(0)
+    for star in range(len(boxes)):
+        left, width = np.uint64(boxes[star, 0]), np.uint64(boxes[star, 1] - boxes[star, 0])
+        light = flux[star]
+        for y in range(np.uint64(boxes[star, 2]), np.uint64(boxes[star, 3])):
+            for x in range(width):
+                image[y, left + x] += light * values[at + x]
+            at += width
+
+
+@kernel
+def _collect(boxes: Array, values: Array, image: Array) -> Array:
+    sums, at = np.zeros(len(boxes), np.float32), np.uint64(0)
+    for star in range(len(boxes)):
+        left, width = np.uint64(boxes[star, 0]), np.uint64(boxes[star, 1] - boxes[star, 0])
+        total = np.float32(0)
+        for y in range(np.uint64(boxes[star, 2]), np.uint64(boxes[star, 3])):
+            for x in range(width):
+                total += image[y, left + x] * values[at + x]
+            at += width
+        sums[star] = total
+    return sums

@@ -13,6 +13,7 @@ from skysieve.core.numerics import spline_matrix, spline_taps
 from skysieve.stars.solver.lanes import (
     LANES,
     add_up,
+    alone,
     blank,
     first,
     load,
@@ -20,8 +21,10 @@ from skysieve.stars.solver.lanes import (
     multiply,
     multiply_add,
     padded,
+    shared,
     spread,
     store,
+    weight,
 )
 from skysieve.stars.solver.stamps import Stamps
 
@@ -81,37 +84,63 @@ class Surface:
 
     def draw(self, coefficients: Array, image: Array, add: bool) -> None:
         """Add to, or else overwrite, `image` [y, x, lane]."""
-        _draw(*self._taps, self.templates, coefficients, blank(self.knots[1]), add, image)
+        if image.shape[2] > 1:
+            _draw(*self._taps, self.templates, coefficients, blank(self.knots[1]), add, image)
+            return
+        amplitudes = coefficients[len(self) - len(self.templates) :, 0]
+        light = self.image(coefficients) + np.tensordot(amplitudes, self.templates, 1)
+        image[..., 0] = light + image[..., 0] if add else light
 
     def weigh_and_collect(
         self, residual: Array, step: Array, weights: Array, scratch: Array
     ) -> Array:
         """Add `step` [lane] times `scratch` to `residual`, then put `residual * weights` in
         `scratch` and return the adjoint of `draw` applied to it. One pass does all three."""
+        if residual.shape[2] == 1:
+            residual += step * scratch
+            image = np.multiply(residual, weights, out=scratch)[..., 0]
+            splines = self._bases[0].T @ image @ self._bases[1]
+            return alone(np.append(splines, np.tensordot(self.templates, image, 2)))
         sums, line = blank(len(self)), blank(self.knots[1])
-        _collect(*self._taps, self.templates, residual, step, weights, scratch, line, sums)
+        _collect(*self._taps, self.templates, residual, step, shared(weights), scratch, line, sums)
         return sums
 
     def normal(self, weights: Array) -> Array:
         """B' W B for one image of `weights`."""
         (rows, columns), (along_y, along_x) = self.knots, self._bases
-        pairs = [(b[:, :, None] * b[:, None, :]).reshape(len(b), -1) for b in self._bases]
-        splines = (pairs[0].T @ weights @ pairs[1]).reshape(rows, rows, columns, columns)
-        splines = splines.transpose(0, 2, 1, 3).reshape(rows * columns, -1)
+        # Only splines within three knots of each other overlap.
+        (y, other_y), (x, other_x) = (
+            np.nonzero(np.tri(n, k=3) * np.tri(n, k=3).T) for n in self.knots
+        )
+        sums = (
+            (along_y[:, y] * along_y[:, other_y]).T
+            @ weights
+            @ (along_x[:, x] * along_x[:, other_x])
+        )
+        normal, splines = np.zeros((len(self),) * 2), rows * columns
+        normal[np.add.outer(columns * y, x), np.add.outer(columns * other_y, other_x)] = sums
         weighted = self.templates.astype(float) * weights
-        mixed = (along_y.T @ weighted @ along_x).reshape(len(weighted), rows * columns)
-        own = np.tensordot(weighted, self.templates, ((1, 2), (1, 2)))
-        return np.block([[splines, mixed.T], [mixed, own]])
+        normal[splines:, :splines] = (along_y.T @ weighted @ along_x).reshape(-1, splines)
+        normal[:splines, splines:] = normal[splines:, :splines].T
+        normal[splines:, splines:] = np.tensordot(weighted, self.templates, ((1, 2), (1, 2)))
+        return normal
 
-    def coupling(self, stamps: Stamps, weights: Array) -> Array:
-        """A' W B at phase 0, [star, coefficient], with zeros up to a whole set of lanes."""
-        sums = np.zeros((len(stamps), -(-len(self) // LANES) * LANES), np.float32)
+    def coupling(self, stamps: Stamps, weights: Array) -> Any:
+        """A' W B at phase 0, as a float32 CSR matrix [star, coefficient]."""
         images = padded(np.concatenate([weights[None], weights * self.templates]))
         fields = np.ascontiguousarray(stamps.boxes), stamps.starts, padded(stamps.values[0])
         (first_y, along_y, first_x, _), columns = self._taps, padded(self._bases[1].T)
-        lines = blank(self.knots[0] + len(self.templates))
-        _couple(first_y, along_y, first_x, columns, images, *fields, lines, sums)
-        return sums
+        (x0, x1, y0, y1), count = stamps.boxes.T, len(self.templates)
+        high, wide = (
+            first.take(stop - 1, mode="clip") - first.take(start, mode="clip") + 4
+            for first, start, stop in ((first_y, y0, y1), (first_x, x0, x1))
+        )
+        sizes = (high * wide + count) * (np.diff(stamps.starts) > 0)
+        ends = np.cumsum(np.r_[0, sizes], dtype=np.int32)
+        entries = np.zeros(ends[-1], np.float32), np.empty(ends[-1], np.int32), ends
+        lines = blank(self.knots[0] + count)
+        _couple(first_y, along_y, first_x, columns, images, *fields, lines, *entries)
+        return sparse.csr_array(entries, shape=(len(stamps), len(self)))
 
     def bending(self) -> Array:
         """The thin-plate energy as a matrix. Planes and templates cost nothing."""
@@ -176,7 +205,7 @@ def _collect(
             pixel = y * width + x
             light = multiply_add(length, load(scratch, pixel), load(residual, pixel))
             store(residual, pixel, light)
-            light = multiply(light, load(weights, pixel))
+            light = multiply(light, weight(weights, pixel))
             store(scratch, pixel, light)
             a = multiply_add(spread(along_x[x, 0]), light, a)
             b = multiply_add(spread(along_x[x, 1]), light, b)
@@ -210,6 +239,8 @@ def _couple(
     values: Array,
     lines: Array,
     sums: Array,
+    indices: Array,
+    ends: Array,
 ) -> None:
     """`images` are the weights, then the weighted templates. `along_x` is [knot, x]."""
     height, width, rows, columns = len(first_y), len(first_x), first_y[-1] + 4, first_x[-1] + 4
@@ -230,10 +261,18 @@ def _couple(
                     template = load_run(images, ((1 + at - rows) * height + y) * width + x)
                     store(lines, at, multiply_add(template, light, load(lines, at)))
             for row in range(first_y[y0], first_y[y1 - 1] + 4):
+                own = (
+                    ends[star]
+                    + (row - first_y[y0]) * (first_x[x1 - 1] - first_x[x0] + 4)
+                    - first_x[x0]
+                )
                 for knot in range(first_x[x], first_x[min(x1, x + LANES) - 1] + 4):
                     run = multiply(load(lines, row), load_run(along_x, knot * width + x))
-                    sums[star, row * columns + knot] += add_up(run)
+                    sums[own + knot] += add_up(run)
+                    indices[own + knot] = row * columns + knot
                 store(lines, row, spread(0))
             for at in range(rows, len(lines)):
-                sums[star, rows * columns + at - rows] += add_up(load(lines, at))
+                own = ends[star + 1] + at - len(lines)
+                sums[own] += add_up(load(lines, at))
+                indices[own] = rows * columns + at - rows
                 store(lines, at, spread(0))

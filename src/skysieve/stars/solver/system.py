@@ -10,7 +10,7 @@ from skysieve.core.arrays import Array
 from skysieve.core.errors import FitError
 from skysieve.stars.solver.eigenmodes import RIDGE, Eigenmodes
 from skysieve.stars.solver.inverse import inverse_factor, ranks
-from skysieve.stars.solver.lanes import apply_sparse
+from skysieve.stars.solver.lanes import apply_sparse, fill
 from skysieve.stars.solver.stamps import Stamps
 from skysieve.stars.solver.surface import Surface
 
@@ -31,11 +31,11 @@ class Stars:
 
     def __init__(self, stamps: Stamps, weights: Array, prior: Array, brightness: Array) -> None:
         self.stamps, self.weights = stamps, weights
-        normal = stamps.normal(weights)
-        self.information = normal.diagonal().astype(float)
+        self.normal = normal = stamps.normal(weights)
+        self.information = normal.data[normal.indptr[:-1]].astype(float)
         least = 1e-12 * (self.information.max(initial=0) or 1)
         self.prior = prior + RIDGE * self.information + least * (self.information < least)
-        self.normal = normal + sparse.diags_array(self.prior, format="csr", dtype=np.float32)
+        normal.data[normal.indptr[:-1]] = self.information + self.prior
         self.factor = inverse_factor(self.normal, ranks(brightness))
         self._transpose = self.factor.T.tocsr()
 
@@ -73,36 +73,51 @@ class Background:
     steps to it and its errors a little.
     """
 
-    def __init__(self, stars: Stars, surface: Surface, earlier: Eigenmodes | None = None) -> None:
+    def __init__(
+        self,
+        stars: Stars,
+        surface: Surface,
+        earlier: Eigenmodes | None = None,
+        roughly: bool = False,
+    ) -> None:
+        self.surface, self._stars = surface, stars
+        self._coupling = surface.coupling(stars.stamps, stars.weights)
+        self._transpose = self._coupling.T.tocsr()
         size, normal = len(surface), surface.normal(stars.weights)
-        coupling = surface.coupling(stars.stamps, stars.weights)
-        absorbed, diagonal = stars.invert(coupling), normal.diagonal().copy()
-        held = np.arange(size - len(surface.templates), size)
+        held, diagonal = np.arange(size - len(surface.templates), size), normal.diagonal().copy()
         normal[held, held] += 1
 
-        # This form of the Schur complement stays positive although `absorbed` is approximate.
         def reduced(right: Array) -> Array:
-            taken = absorbed[:, :size] @ right
-            left = apply_sparse(stars.normal, taken) - coupling[:, :size] @ right
-            return np.asarray(normal @ right + (absorbed.T @ left - coupling.T @ taken)[:size])
+            return np.asarray(normal @ right - self._lost(right), np.float32)
 
-        modes = earlier.adapted(reduced) if earlier and earlier.knots == surface.knots else None
+        modes = (
+            earlier.adapted(reduced, roughly)
+            if earlier and earlier.knots == surface.knots
+            else None
+        )
         if modes is None:
-            left = apply_sparse(stars.normal, absorbed) / 2 - coupling
-            mixed = absorbed[:, :size].T @ left[:, :size]
+            lost = self._lost(fill(np.eye(size, dtype=np.float32)))[:, :size]
             try:
-                modes = Eigenmodes.of(surface, normal + mixed + mixed.T, diagonal)
+                modes = Eigenmodes.of(surface, normal - (lost + lost.T) / 2, diagonal)
             except ValueError as error:
                 raise FitError(BREAKDOWN) from error
-        self.surface, self.modes = surface, modes
-        self.held = modes.vectors[held]
+        self.modes, self.held = modes, modes.vectors[held]
         """[template, mode]: the amplitudes, whose prior has a precision of 1."""
-        self.absorbed = absorbed[:, :size] @ modes.vectors
-        """[star, mode]: the flux that the stars take up when a mode is left out of the model."""
 
-    def penalty(self, coefficients: Array, stiffness: float) -> Array:
-        """The priors' products among the columns of `coefficients` [coefficient, column]."""
-        modes = self.modes.inverse @ coefficients
-        held = coefficients[len(coefficients) - len(self.held) :]
-        precision = stiffness * self.modes.bending + RIDGE
-        return np.asarray(modes.T @ (precision[:, None] * modes) + held.T @ held)
+    def absorbed(self, coefficients: Array) -> Array:
+        """[star, column]: what the stars take up when a surface is left out of the model."""
+        return self._stars.invert(apply_sparse(self._coupling, coefficients))
+
+    def explained(self, score: Array) -> Array:
+        """[mode, column]: the part of the modes' score that goes with the stars' `score`."""
+        return np.asarray(self.modes.vectors.T @ self._explained(score))
+
+    def _explained(self, score: Array) -> Array:
+        return apply_sparse(self._transpose, self._stars.invert(score))
+
+    def _lost(self, right: Array) -> Array:
+        """What the stars take from the normal matrix, times `right`. This form of the Schur
+        complement stays positive although the stars' inverse is approximate."""
+        score = apply_sparse(self._coupling, right)
+        again = apply_sparse(self._stars.normal, self._stars.invert(score))
+        return self._explained(2 * score - again)
