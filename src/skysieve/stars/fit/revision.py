@@ -19,6 +19,8 @@ from skysieve.stars.model.band import Band
 from skysieve.stars.model.star_list import Role, StarList
 
 _MOST_ROUNDS, _MOST_STEPS, _HASTY_STEPS = 24, 6, 2
+_REVISITED, _STEPS_BETWEEN = 1.1, 3
+"""A list that has grown by this factor will be revised again, so its last steps can be few."""
 _CALM, _ROUGH = 0.004, 0.03
 """The share of the stars that may still be moving at the end, and before a search."""
 _GROWING, _MANY = 0.02, 10
@@ -58,7 +60,9 @@ def revise_stars(
     calm, known, added = _CALM if final else _GROWING, count, 0
     for remaining in range(_MOST_ROUNDS, -1, -1):
         last = last or not remaining
-        model, state, unrest = _settle(band, state, calm if last else _ROUGH, growing and not last)
+        hasty, grown = growing and not last, len(state.stars) > _REVISITED * count + _MANY
+        steps = _HASTY_STEPS if hasty else _STEPS_BETWEEN if grown else _MOST_STEPS
+        model, state, unrest = _settle(band, state, calm if last else _ROUGH, steps, hasty)
         changed = changed or max(unrest) > calm
         if last:
             break
@@ -82,19 +86,19 @@ def revise_stars(
 
 
 def _settle(
-    band: Band, state: FitState, goal: float, hasty: bool
+    band: Band, state: FitState, goal: float, steps: int, hasty: bool
 ) -> tuple[BandModel, FitState, list[float]]:
     """Step the positions, and drop the found stars that do not hold up.
 
     Also returns the share of the stars that each step disturbed. It stops at `goal`.
     """
     unrest, choices = [], state.choices
-    for step in range(_HASTY_STEPS if hasty else _MOST_STEPS):
+    for step in range(steps):
         model = fit_band(band, state, coarse=hasty, seeking=True)
         stars, fwhm = model.measured(), model.design.fwhm
         effect = np.hypot(*model.shifts.T) / fwhm * model.flux * _precision(model)
         restless, blend_error = np.count_nonzero(effect > _SETTLED), np.zeros(len(stars))
-        if restless <= _CALM * len(effect) or step == _MOST_STEPS - 1:
+        if restless <= _CALM * len(effect) or (step == steps - 1 and not hasty):
             blend_error[stars.solved] = model.error_from_positions()
         stars = replace(stars, blend_error=blend_error)
         stars, dropped = _prune(model, stars, step == 0, choices.refine_positions)

@@ -19,6 +19,9 @@ EVIDENCE = 8.0
 """The gain in twice the log likelihood that justifies a richer model, of a background or a PSF."""
 _FROZEN = 1e-3
 """A mode that has less of its precision from the data adds nothing to the stars' errors."""
+_MOST_EXACT, _PROBES = 10**6, 2 * LANES
+"""With more stars times modes, one image's errors take the background's part from so many random
+backgrounds. That is good to a sixth of the part."""
 _CROWDED_MODES = 0.3
 """A surface that uses more than this share of its modes needs closer knots."""
 
@@ -136,8 +139,11 @@ class Problem:
         """[star, lane], with the covariance of the neighbours and the background."""
         information, prior = self._mode_precisions()
         loose = np.flatnonzero(np.any(information > _FROZEN * prior, axis=1))
-        absorbed = self.background.absorbed(fill(self.background.modes.vectors[:, loose]))
-        from_background = absorbed[:, : len(loose)] ** 2 @ self._mode_variance()[loose]
+        vectors, spread = self.background.modes.vectors[:, loose], self._mode_variance()[loose]
+        if spread.shape[1] == 1 and self.count * len(loose) > _MOST_EXACT:
+            signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (len(loose), _PROBES))
+            vectors, spread = vectors @ (signs * spread**0.5), np.full((_PROBES, 1), 1 / _PROBES)
+        from_background = self.background.absorbed(fill(vectors))[:, : len(spread)] ** 2 @ spread
         return np.asarray(self._rescale**2 * self.stars.variance[:, None] + from_background)
 
     def freedom(self, depth: float = 1.0) -> Array:
