@@ -21,7 +21,7 @@ def misses_at(optics):
     return np.array([300 * (width - 0.3 * wing**2), 10 * (wing - 1)]), wing
 
 
-def in_a_curved_valley(bands, state, coarse, hold_variances):
+def in_a_curved_valley(bands, state, jacobians, coarse, hold_variances):
     misses, wing = misses_at(state.optics)
     slopes = np.zeros((2, len(START.free)))
     slopes[:, -2:] = [[300, -180 * wing], [0, 10]]

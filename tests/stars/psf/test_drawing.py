@@ -8,6 +8,7 @@ from skysieve.stars.psf import parameters as par
 from skysieve.stars.psf.drawing import Mosaic, Psf
 from skysieve.stars.psf.models import PROFILES
 from skysieve.stars.psf.optics import Optics
+from skysieve.stars.solver.stamps import boxes_around
 
 SHAPE, XY = (37, 50), np.array([[20.3, 17.8], [47.6, 1.2], [-2.5, 30.0]])
 WHOLE = np.tile([0, SHAPE[1], 0, SHAPE[0]], (3, 1))
@@ -64,6 +65,16 @@ def test_the_width_varies_over_the_field():
     local.values[par.WIDTH] += 0.1 * par.field_terms(place, SHAPE)[0, 1]
     image = Psf.of(form, SHAPE).image(place, np.ones(1))
     np.testing.assert_allclose(image, integrated(local, place[0]), atol=1e-3 * image.max())
+
+
+@pytest.mark.parametrize("along", [0, 1])
+def test_slopes_are_the_change_of_the_stamps_with_position(along):
+    form = form_for(2.4, spaxel=(0.4, 0.2))
+    form.values[par.FIELD[0]] = 0.1
+    psf, boxes = Psf.of(form, SHAPE), boxes_around(XY, 5, SHAPE)
+    step = 0.01 * np.eye(2)[along] / form.grid.spaxel
+    change = (psf.stamps(XY + step, boxes) - psf.stamps(XY - step, boxes)) / 0.02
+    np.testing.assert_allclose(psf.slopes(XY, boxes, along), change, atol=0.03 * change.max())
 
 
 def test_each_spaxel_of_a_mosaic_has_its_own_pointings_psf():

@@ -9,7 +9,7 @@ from solver_samples import SHAPE, dense_stamps, dense_surface, sample_stamps
 
 from skysieve.core.threads import use_threads
 from skysieve.stars.solver.inverse import NEIGHBOURS, inverse_factor, ranks
-from skysieve.stars.solver.lanes import LANES, blank, fill, interleave
+from skysieve.stars.solver.lanes import LANES, alone, blank, fill, interleave, weighted_squares
 from skysieve.stars.solver.surface import Surface
 from skysieve.stars.solver.system import Stars
 
@@ -40,6 +40,14 @@ def test_draw_and_collect_follow_each_lanes_phase():
         assert_close(sums[:, lane], matrix.T @ IMAGE[..., lane].ravel())
 
 
+def test_a_single_image_is_drawn_and_collected():
+    stamps, image = sample_stamps(), alone(IMAGE[..., 0])
+    matrix, flux = dense_stamps(stamps), RNG.normal(size=len(stamps))
+    assert_close(stamps.collect(image)[:, 0], matrix.T @ image.ravel())
+    stamps.draw(alone(flux), image)
+    assert_close((image - IMAGE[..., :1]).ravel(), matrix @ flux)
+
+
 def test_only_negligible_terms_are_left_out():
     stamps, ones = sample_stamps(1, terms=3), fill(np.ones((1, LANES)))
     exact, rough = blank(*SHAPE), blank(*SHAPE)
@@ -59,17 +67,22 @@ def test_surface_products():
     matrix = dense_surface(surface)
     weighted = WEIGHTS.reshape(-1, 1) * matrix
     assert_close(surface.normal(WEIGHTS), matrix.T @ weighted)
-    coupling = surface.coupling(stamps, WEIGHTS)
-    assert_close(coupling[:, : len(surface)], dense_stamps(stamps).T @ weighted)
+    assert_close(surface.coupling(stamps, WEIGHTS).toarray(), dense_stamps(stamps).T @ weighted)
 
-    coefficients, drawn = fill(RNG.normal(size=(len(surface), LANES))), blank(*SHAPE) + 1
+
+@pytest.mark.parametrize(("lanes", "of_weights"), [(LANES, LANES), (LANES, 1), (1, 1)])
+def test_a_surface_is_drawn_and_collected(lanes, of_weights):
+    surface = Surface(RNG.random((2, *SHAPE), np.float32), 9.0)
+    matrix, drawn = dense_surface(surface), blank(*SHAPE, lanes=lanes) + 1
+    coefficients = RNG.standard_normal((len(surface), lanes), np.float32)
     surface.draw(coefficients, drawn, add=False)
-    assert_close(drawn.reshape(-1, LANES), matrix @ coefficients)
-    residual, moved = IMAGE.copy(), IMAGE + 2 * drawn
-    weights = fill(np.repeat(WEIGHTS[..., None], LANES, axis=2))
-    sums = surface.weigh_and_collect(residual, fill(np.full(LANES, 2)), weights, drawn)
+    assert_close(drawn.reshape(-1, lanes), matrix @ coefficients)
+    residual = IMAGE[..., :lanes].copy()
+    moved, weights = residual + 2 * drawn, np.repeat(alone(WEIGHTS), of_weights, axis=2)
+    sums = surface.weigh_and_collect(residual, np.full(lanes, 2, np.float32), weights, drawn)
     assert_close(residual, moved)
-    assert_close(sums, weighted.T @ moved.reshape(-1, LANES))
+    assert_close(sums, matrix.T @ (weights * moved).reshape(-1, lanes))
+    assert_close(weighted_squares(moved, weights), np.sum(weights * moved**2, axis=(0, 1)))
 
 
 def test_a_tilted_plane_does_not_bend():

@@ -4,7 +4,7 @@ from scipy.optimize import nnls
 from solver_samples import SHAPE, dense_stamps, sample_stamps
 
 from skysieve.core.errors import FitError
-from skysieve.stars.solver.lanes import LANES, blank, fill
+from skysieve.stars.solver.lanes import LANES, alone, blank, fill, in_all_lanes
 from skysieve.stars.solver.nonnegative import solve_bounded
 from skysieve.stars.solver.problem import Problem
 from skysieve.stars.solver.surface import Surface
@@ -88,7 +88,7 @@ def test_a_system_that_breaks_down_is_a_fit_error():
 
 def test_borrowed_modes_and_a_single_lane_give_the_same_solution():
     flux = np.geomspace(30, 3e4, 60)
-    problem, data, _ = sample_problem(flux)
+    problem, data, weights = sample_problem(flux)
     stars, surface = problem.stars, problem.background.surface
 
     def modes_for(weights):
@@ -99,10 +99,26 @@ def test_borrowed_modes_and_a_single_lane_give_the_same_solution():
     other = modes_for(3 * stars.weights * (1 + 0.1 * np.sin(X).reshape(SHAPE)))
     background = Background(stars, surface, other)
     assert background.modes.bending is other.bending
-    image = fill(data[:, :1].reshape(*SHAPE, 1))
-    alone = Problem(problem.stars, background, image, blank(*SHAPE), PHASE, lanes=1)
-    alone.weigh(problem.weights)
-    alone.solve(1e-3)
-    error = np.sqrt(problem.variance()[:, 0])
-    assert np.abs((alone.flux - problem.flux)[:, 0] / error).max() < 0.05
-    np.testing.assert_allclose(np.sqrt(alone.variance()[:, 0]), error, rtol=0.05)
+    data, weights = (alone(each[:, 0].reshape(SHAPE)) for each in (data, weights))
+    single = Problem(stars, background, data.copy(), 0 * data)
+    wide = Problem(stars, problem.background, fill(data), blank(*SHAPE))
+    single.weigh(weights)
+    wide.weigh(in_all_lanes(weights[..., 0]))
+    for each in (single, wide):
+        each.solve(1e-3)
+    error = np.sqrt(wide.variance()[:, 0])
+    assert np.abs((single.flux - wide.flux)[:, 0] / error).max() < 0.05
+    np.testing.assert_allclose(np.sqrt(single.variance()[:, 0]), error, rtol=0.05)
+
+
+def test_random_backgrounds_give_nearly_the_exact_errors(monkeypatch):
+    problem, data, _ = sample_problem(np.geomspace(30, 3e4, 60))
+    image = alone(data[:, 0].reshape(SHAPE))
+    single = Problem(problem.stars, problem.background, image, 0 * image)
+    single.weigh(alone(problem.stars.weights))
+    single.stiffness[:] = 0.01
+    exact = single.variance()[:, 0]
+    monkeypatch.setattr("skysieve.stars.solver.problem._MOST_EXACT", 0)
+    share = (single.variance()[:, 0] - problem.stars.variance) / (exact - problem.stars.variance)
+    assert share.mean() == pytest.approx(1, abs=0.1)
+    assert 0.05 < share.std() < 0.25

@@ -155,12 +155,12 @@ def _solve_roughly(
     """With ever closer knots until the background stops asking, and where to start next time."""
     weights = alone(stars.weights)
     templates, scratch = design.unresolved[None].astype(np.float32), np.zeros_like(weights)
-    moving = len(start) > len(design.xy)
+    roughly = len(start) > len(design.xy) and not design.stars.few
     depth = min(1, _PLANES_THAT_MATTER / design.band.depth)
     for level in range(min(state.level, len(spacings) - 1), len(spacings)):
         surface = Surface(templates, spacings[level])
         earlier = {modes.knots: modes for modes in state.modes}
-        background = Background(stars, surface, earlier.pop(surface.knots, None), moving)
+        background = Background(stars, surface, earlier.pop(surface.knots, None), roughly)
         state = replace(state, modes=(*earlier.values(), background.modes)[-_KEPT_MODES:])
         problem = Problem(stars, background, alone(residual), scratch)
         problem.flux[:, 0] = start

@@ -38,10 +38,14 @@ class Jacobian:
     """[free]: the parameters, in strides."""
 
     def serves(self, model: BandModel) -> bool:
-        """Whether `model`, of the same stars and free parameters, would give much the same."""
+        """Whether `model`, of the same stars and free parameters, would give much the same.
+
+        Among few stars the misfit shapes the cost, and the derivatives are cheap.
+        """
         problem, (old, new) = model.problem, (self.state, model.state)
         return bool(
-            problem.background.modes.bending is self.modes.bending
+            not model.design.stars.few
+            and problem.background.modes.bending is self.modes.bending
             and (old.floor, old.misfit) == (new.floor, new.misfit)
             and abs(np.log(problem.stiffness[0] / self.stiffness)) < _SAME_STIFFNESS
             and np.abs(_point(model) - self.point).max() < _NEAR
