@@ -109,17 +109,26 @@ SCENES = (
 )
 
 
+def resized(work: Path, name: str, seed: int, size: int, wave: tuple, times: int = 1) -> Path:
+    """One of the referee's scenes with another size and wavelengths, and `times` its stars."""
+    folder, own = work / f"{name}-{size}-{wave[2]}-{times}-{seed}", _referee()["SCENES"][name]
+    draw = _referee()["POPULATIONS"][own.stars]
+    _referee()["POPULATIONS"]["many"] = lambda *given: tuple(
+        map(np.concatenate, zip(*(draw(*given) for _ in range(times)), strict=True))
+    )
+    if not (folder / "made").exists():
+        _referee()["make"](replace(own, stars="many", size=size, wave=wave), folder, seed)
+        (folder / "made").touch()
+    return folder
+
+
 def scene(work: Path, name: str, seed: int) -> Path:
-    """Made once, and kept. Only the referee's own scenes get its reference extraction."""
+    """Made once, and kept."""
     folder, scenes = work / f"{name}-{seed}", _referee()["SCENES"]
     if (folder / "made").exists():
         return folder
     own = scenes.get(name) or replace(scenes[name.partition("-")[0]], **VARIANTS.get(name, {}))
     _referee()["make"](own, folder, seed)
-    if name in scenes and name.startswith(_HAS_REFERENCE):
-        _referee()["better"](folder, folder / "better")
-        figures = _referee()["score"](folder, folder / "better")
-        (folder / "better.json").write_text(json.dumps(figures))
     if name in EDITS:
         truth = dict(np.load(folder / "truth.npz"), seed=seed)
         with fits.open(folder / "cube.fits", mode="update") as cube:
@@ -127,6 +136,14 @@ def scene(work: Path, name: str, seed: int) -> Path:
         np.savez(folder / "truth.npz", **truth)
     (folder / "made").touch()
     return folder
+
+
+def reference(folder: Path) -> dict[str, Any]:
+    """The figures of the referee's own extraction, which is slow, and so kept."""
+    if not (kept := folder / "better.json").exists():
+        _referee()["better"](folder, folder / "better")
+        kept.write_text(json.dumps(_referee()["score"](folder, folder / "better")))
+    return json.loads(kept.read_text())
 
 
 def score(folder: Path, result: Path) -> dict[str, Any]:
@@ -157,10 +174,10 @@ def measure(work: Path, name: str, seed: int) -> dict[str, float]:
     own = score(folder, out)
     keys = _COMMON + next(keys for starts, keys in FIGURES.items() if name.startswith(starts))
     row = {key: own[key] for key in ("trusted", *keys)}
-    if (kept := folder / "better.json").exists():
-        reference = json.loads(kept.read_text())
-        compared = (key for key in ("stars", "halpha_ew_error_68") if key in reference)
-        row |= {f"{key} over better's": own[key] / reference[key] for key in compared}
+    if name in _referee()["SCENES"] and name.startswith(_HAS_REFERENCE):
+        better = reference(folder)
+        compared = (key for key in ("stars", "halpha_ew_error_68") if key in better)
+        row |= {f"{key} over better's": own[key] / better[key] for key in compared}
     return row
 
 

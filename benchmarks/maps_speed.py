@@ -51,7 +51,10 @@ def tables(work: Path, seed: int) -> Iterator[Rows]:
 
 
 def b_mode_race(work: Path, seed: int) -> Rows:
-    """PySM's d1s1 in LiteBIRD's channels: the moments and r, against indices in patches."""
+    """PySM's d1s1 in LiteBIRD's channels: the moments and r, against indices in patches.
+
+    The function is set against FGBuster's fit, and the command against its whole process.
+    """
     folder = work / f"lb-d1s1-{seed}"
     referee("bmodes.py", "make", "lb-d1s1", folder, "--seed", seed)
     run, out = folder / "run.toml", work / "result"
@@ -73,12 +76,14 @@ def b_mode_race(work: Path, seed: int) -> Rows:
     )
     driver = Path(__file__).with_name("fgbuster_patches.py")
     fit = partial(peer, driver, work / "peer-in.npz", PATCH_NSIDE, blas_threads=available_cores())
-    usual, loose = (float(fit(*tolerance).output.split()[-1]) for tolerance in ((), (1,)))
-    theirs = {"FGBuster, its defaults": usual, "FGBuster, tol=1": loose}
-    return [
-        {"lb-d1s1": name, "seconds": own, "times faster": usual / own, "than tol=1": loose / own}
-        for name, own in (theirs | seconds).items()
-    ]
+    rows = []
+    for label, tolerance in (("its defaults", ()), ("tol=1", (1,))):
+        cost = fit(*tolerance)
+        theirs = float(cost.output.split()[-1]), cost.seconds
+        for (name, own), other in zip(seconds.items(), theirs, strict=True):
+            times = {"seconds": own, "FGBuster's": other, "times faster": other / own}
+            rows.append({"lb-d1s1": name, "FGBuster with": label} | times)
+    return rows
 
 
 def _whole_process(

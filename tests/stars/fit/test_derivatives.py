@@ -30,7 +30,7 @@ def nudged(optics, index, step):
     return replace(optics, coefficients=coefficients)
 
 
-BAND = Band(6e3, RNG.normal(light(OPTICS)), np.ones(SHAPE), np.zeros(SHAPE, bool), np.r_[:1], 1.0)
+BAND = Band(6e3, RNG.normal(light(OPTICS)), np.ones(SHAPE), 1.0, np.r_[:1], np.zeros(SHAPE, bool))
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ BAND = Band(6e3, RNG.normal(light(OPTICS)), np.ones(SHAPE), np.zeros(SHAPE, bool
     [
         ([*par.ELONGATION, par.WIDTH, par.WIDTH + 1], 0.002),
         (par.ASTROMETRY, 0.02),
-        (par.FIELD, 0.25),
+        (par.FIELD, 0.02),
         (par.EMPIRICAL[::7], 0.002),
         (par.REGIONS[1], 0.002),
     ],
@@ -52,8 +52,12 @@ def test_derivatives_match_differences(indices, within):
 
 
 def test_kept_derivatives_lead_to_the_same_optics(monkeypatch):
-    start = nudged(nudged(OPTICS, par.WIDTH, 0.02), par.FIELD[0], 0.02).freeing(par.FIELD)
-    state, calls = FitState(start, STARS, (BandState(misfit=0.001),), Choices()), []
+    start = OPTICS.freeing(par.FIELD)
+    state, calls = (
+        descent.descend([BAND], FitState(start, STARS, (BandState(),), Choices())).state,
+        [],
+    )
+    state = replace(state, optics=nudged(state.optics, par.FIELD[0], 0.005))
     monkeypatch.setattr(
         descent, "differentiate", lambda m: calls.append(m) or linearise.differentiate(m)
     )

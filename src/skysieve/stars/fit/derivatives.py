@@ -1,7 +1,7 @@
 """How the light of a band's stars changes with each parameter of the optics."""
 
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from skysieve.stars.psf import parameters as par
 from skysieve.stars.psf.drawing import Psf
 from skysieve.stars.psf.interpolation import Splines
 from skysieve.stars.solver.lanes import alone
+from skysieve.stars.solver.stamps import Stamps
 
 _BRIGHTEST = 1000
 """So many stars hold nearly all that the data say about the empirical correction."""
@@ -30,17 +31,20 @@ def derivatives(design: Design, flux: Array, indices: Array) -> Array:
         image = Psf.uniform(pointings[region].derivative(index), form.grid, shape).image(xy, flux)
         return image if regions is None else image * (regions == region)
 
+    @cache
+    def stamps_of(index: int) -> Stamps:
+        boxes, change = design.stamps.boxes, Psf.uniform(form.derivative(index), form.grid, shape)
+        return Stamps(boxes, change.stamps(xy, boxes)[None])
+
     images = np.zeros((len(indices), *shape), np.float32)
+    light = flux[:, None] * par.field_terms(xy, shape)
     for image, index in zip(images, indices.tolist(), strict=True):
         if index in par.ASTROMETRY:
             axis, term = divmod(index - par.ASTROMETRY[0], 3)
-            light = flux * par.field_terms(xy, shape)[:, term]
-            design.slopes[axis].draw(alone(light), image[..., None])
+            design.slopes[axis].draw(alone(light[:, term]), image[..., None])
         elif index in par.FIELD:
-            # A star is small beside the field, so its polynomial may be taken at each pixel.
             group, term = divmod(index - par.FIELD[0], par.FIELD_TERMS)
-            change = sum(of_shape(par.VARYING[group], n) for n in range(len(pointings)))
-            image[:] = change * _pixel_terms(shape)[term]
+            stamps_of(par.VARYING[group]).draw(alone(light[:, 1 + term]), image[..., None])
         elif index in par.REGIONS:
             region, place = divmod(index - par.REGIONS[0, 0], len(par.REGIONAL))
             if region < len(pointings) and par.REGIONAL[place] < len(form.values):
@@ -52,10 +56,3 @@ def derivatives(design: Design, flux: Array, indices: Array) -> Array:
         splines = Splines(form.corrections(indices[empirical]), grid.oversampling)
         images[empirical] = splines.images(xy[best], flux[best], grid.core_spaxels, shape)
     return images
-
-
-@lru_cache(maxsize=2)
-def _pixel_terms(shape: tuple[int, ...]) -> Array:
-    """[term, y, x], without the constant."""
-    terms = par.field_terms(np.indices(shape)[::-1].reshape(2, -1).T, shape)
-    return np.ascontiguousarray(terms.T[1:], np.float32).reshape(-1, *shape)

@@ -103,7 +103,7 @@ def linearise(model: BandModel, jacobian: Jacobian | None = None) -> BandFit:
     best = model.coefficients - modes.vectors @ (unknowns[problem.count :] @ step).astype("f4")
     flux = unknowns[: len(model.flux)]
     worth = np.maximum(model.flux, 0) / model.problem.stars.variance[: len(flux)]
-    scale_slope = -(worth @ flux) / max(worth @ model.flux, np.finfo(float).tiny)
+    scale_slope = -(worth @ flux) / np.maximum(worth @ model.flux, np.finfo(float).tiny)
     constraints = model.problem.stars.prior @ model.problem.flux[:, 0] ** 2
     weights = band_weights(band, model.state)
     return BandFit(

@@ -141,7 +141,7 @@ class Problem:
         loose = np.flatnonzero(np.any(information > _FROZEN * prior, axis=1))
         vectors, spread = self.background.modes.vectors[:, loose], self._mode_variance()[loose]
         if spread.shape[1] == 1 and self.count * len(loose) > _MOST_EXACT:
-            signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (len(loose), _PROBES))
+            signs = np.random.default_rng(0).choice(np.array([-1, 1], "f4"), (len(loose), _PROBES))
             vectors, spread = vectors @ (signs * spread**0.5), np.full((_PROBES, 1), 1 / _PROBES)
         from_background = self.background.absorbed(fill(vectors))[:, : len(spread)] ** 2 @ spread
         return np.asarray(self._rescale**2 * self.stars.variance[:, None] + from_background)
