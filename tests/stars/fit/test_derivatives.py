@@ -17,7 +17,7 @@ from skysieve.stars.psf.optics import Optics
 
 SHAPE, RNG = (70, 90), np.random.default_rng(0)
 OPTICS = Optics.first_guess(PROFILES["moffat"], 3.0, 6e3, (6e3, 6e3), SHAPE, (0.2, 0.2))
-STARS = StarList.of(RNG.uniform(0, SHAPE[::-1], (80, 2)), np.geomspace(300, 3e4, 80), np.r_[:80])
+STARS = StarList.of(RNG.uniform(0, SHAPE[::-1], (80, 2)), np.geomspace(100, 2e3, 80), np.r_[:80])
 
 
 def light(optics):
@@ -57,7 +57,7 @@ def test_kept_derivatives_lead_to_the_same_optics(monkeypatch):
         descent.descend([BAND], FitState(start, STARS, (BandState(),), Choices())).state,
         [],
     )
-    state = replace(state, optics=nudged(state.optics, par.FIELD[0], 0.005))
+    state = replace(state, optics=nudged(state.optics, par.FIELD[0], 0.015))
     monkeypatch.setattr(
         descent, "differentiate", lambda m: calls.append(m) or linearise.differentiate(m)
     )

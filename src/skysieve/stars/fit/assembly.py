@@ -138,7 +138,9 @@ def _fit_whole_field(bands: Sequence[Band], state: FitState) -> FitState:
         step = np.zeros_like(optics.coefficients[:, optics.free])
         step[0] = (single.optics.at(band.wavelength) - optics.at(band.wavelength))[optics.free]
         single = replace(single, optics=optics.moved(step))
-    return replace(single, bands=state.bands)
+    own = single.bands[0]
+    alike = (replace(each, level=own.level, fwhm=own.fwhm, modes=own.modes) for each in state.bands)
+    return replace(single, bands=tuple(alike))
 
 
 def _revise_on_all_bands(bands: Sequence[Band], descent: Descent) -> Descent:

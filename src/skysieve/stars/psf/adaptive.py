@@ -12,7 +12,6 @@ angles on the sky, are in units of the cut-off; baselines are in cycles of it.
 from functools import cache, lru_cache
 
 import numpy as np
-from scipy.integrate import cumulative_trapezoid
 from scipy.special import j0
 
 from skysieve.core.arrays import Array
@@ -112,6 +111,8 @@ def _telescope(baseline: Array) -> Array:
 def _transforms() -> tuple[Array, Array, Array]:
     """Half the structure function of a unit variance in each ring, and in all the turbulence
     above the cut-off; and the matrix from a transfer function to its image."""
+    from scipy.integrate import cumulative_trapezoid  # slow to import, and seldom needed
+
     cycles = 2 * np.pi * _BASELINE
     t = np.geomspace(1e-5, 1e3, 40_000)[::-1]
     tail = -cumulative_trapezoid(t ** (-8 / 3) * (1 - j0(t)), t, initial=0) + 0.6 * t[0] ** (-5 / 3)
