@@ -7,6 +7,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, cast
 
@@ -16,7 +17,7 @@ from skysieve.core.folders import staged_folder
 from skysieve.core.journal import Journal
 from skysieve.core.reads import report_read, watching
 from skysieve.core.summary import Summary, write_summary
-from skysieve.core.threads import use_threads
+from skysieve.core.threads import meanwhile, use_threads
 from skysieve.report.page import REPORT_NAME, Page
 
 if TYPE_CHECKING:
@@ -96,7 +97,11 @@ def produce[Made: Result](
     """Run a job into a folder, which is checked first. The job may stream files into it."""
     with staged_folder(out, overwrite=overwrite) as folder:
         result = job(journal, folder)
-        with journal.stage("writing"):
+        # Writing waits on the disk, so it leaves the GIL to the report's slowest import.
+        with (
+            meanwhile(lambda: report and import_module("matplotlib.figure")),
+            journal.stage("writing"),
+        ):
             result.write_files(folder)
         if report:
             with journal.stage("report"):

@@ -8,11 +8,12 @@ import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from skysieve.core.summary import Summary
+from skysieve.core.threads import meanwhile
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -101,7 +102,11 @@ class Page:
 
     def html(self) -> str:
         """The page as text. Everything put into it is escaped."""
-        return self._render(self.template, [plot for plot in self.plots if plot.in_page])
+        plots = [plot for plot in self.plots if plot.in_page]
+        with meanwhile(self.data or dict) as data:
+            for plot in plots:
+                plot.png  # noqa: B018  (drawn while the data are packed)
+        return replace(self, data=data)._render(self.template, plots)
 
     def overview(self) -> str:
         """The verdict, the tables and the first figure, as a fragment for a notebook."""

@@ -9,7 +9,16 @@ from matplotlib.figure import Figure
 
 from skysieve.core.arrays import Array
 from skysieve.report.page import Plot
-from skysieve.report.style import COLOURS, GREY, POSITIVE, SIGNED, literal, new_figure, value_range
+from skysieve.report.style import (
+    COLOURS,
+    GREY,
+    POSITIVE,
+    SIGNED,
+    literal,
+    new_figure,
+    plain_figure,
+    value_range,
+)
 from skysieve.report.units import unit_label
 from skysieve.stars.model.flags import StarFlag
 from skysieve.stars.outputs.result import Spectra
@@ -123,7 +132,7 @@ def _residual(spectra: Spectra) -> Figure:
 
 
 def _scale_error(spectra: Spectra) -> Figure:
-    figure, (axis,) = new_figure(height=2.2)
+    figure, (axis,) = plain_figure(height=2.2)
     axis.plot(spectra.wavelength, 100 * spectra.scale_error)
     top = 120 * np.nanmax(spectra.scale_error) or 1
     axis.set(xlabel=WAVELENGTH, ylabel="shared error (%)", ylim=(0, top))
@@ -131,7 +140,7 @@ def _scale_error(spectra: Spectra) -> Figure:
 
 
 def _psf(spectra: Spectra) -> Figure:
-    figure, (width, shape, drift, radial) = new_figure(2, 2, height=2.7)
+    figure, (width, shape, drift, radial) = plain_figure(2, 2, height=2.7)
     psf, profile = spectra.psf, spectra.profile
     width.plot(spectra.wavelength, psf["fwhm"])
     width.set(xlabel=WAVELENGTH, ylabel="FWHM (arcsec)")
@@ -161,7 +170,7 @@ def _psf(spectra: Spectra) -> Figure:
 def _signal_to_noise(spectra: Spectra) -> Figure:
     stars = spectra.stars
     synthetic = "mag_residual" in stars.colnames
-    figure, axes = new_figure(1, 1 + synthetic, height=3.8)
+    figure, axes = plain_figure(1, 1 + synthetic, height=3.8)
     if np.isfinite(stars["mag"]).any():
         brightness, label = np.asarray(stars["mag"]), "catalogue magnitude"
     else:
@@ -184,7 +193,7 @@ def _signal_to_noise(spectra: Spectra) -> Figure:
 
 
 def _calibration(spectra: Spectra) -> Figure:
-    figure, (noise, fit) = new_figure(1, 2, width_ratios=(2, 1))
+    figure, (noise, fit) = plain_figure(1, 2, width_ratios=(2, 1))
     table = spectra.calibration
     noise.plot(
         spectra.wavelength, table["variance_scale"], lw=0.7, label="measured / stated variance"

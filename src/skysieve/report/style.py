@@ -27,6 +27,17 @@ def new_figure(
     return figure, axes
 
 
+def plain_figure(
+    rows: int = 1, columns: int = 1, *, height: float = 3.2, **options: Any
+) -> tuple[Figure, list[Any]]:
+    """`new_figure` for graphs with no titles. Fixed margins halve the time to draw it."""
+    figure, axes = new_figure(rows, columns, height=height, **options)
+    figure.set_layout_engine(None)
+    inch = 1 / (height * rows)
+    figure.subplots_adjust(0.11, 0.55 * inch, 0.985, 1 - 0.22 * inch, wspace=0.26, hspace=0.33)
+    return figure, axes
+
+
 def literal(text: object) -> str:
     """A user's text as a label, with no part of it read as mathematics."""
     return str(text).replace("$", r"\$")
