@@ -46,7 +46,7 @@ def choose_psf(band: Band, state: FitState, complete: bool) -> FitState:
     while varying := admit_spatial_terms(band, best.state, complete):
         trial = descend([band], replace(best.state, optics=varying))
         # Unless it explains a few stars' misfit, variation only follows each one's own faults.
-        by_widths = varying.fits(par.FIELD) or varying.regions is not best.state.optics.regions
+        by_widths = varying.fits(par.FIELD) or varying.seams > best.state.optics.seams
         explained = trial.fits[0].state.misfit < _EXPLAINED * best.fits[0].state.misfit
         if by_widths and _misfits_few(trial.fits[0], state) and not explained:
             break
@@ -104,7 +104,7 @@ def _with_seam(band: Band, state: FitState, to_beat: float) -> Optics | None:
     if (regions := split_at_seam(fit_band(band, state))) is None:
         return None
     optics, group = state.optics, par.REGIONS[regions.max()]
-    state = replace(state, optics=replace(optics, regions=regions))
+    state = replace(state, optics=replace(optics, regions=regions, seams=optics.seams + 1))
     wide = widened(band, state, group)
     split = _admitting(wide, state.optics, group)
     if not split or _gain(wide, state.optics, split) < to_beat + EVIDENCE:

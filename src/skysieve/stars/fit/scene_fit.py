@@ -60,7 +60,7 @@ def fit_scene(
             "The cube contradicts the catalogue's magnitudes and many of its positions, so the ids "
             "may be wrong. Check that it is of this field, or leave out --catalog."
         )
-    if seam_in_doubt(scene, optics.regions):
+    if seam_in_doubt(scene):
         journal.distrust(
             "The stars' widths show a seam between pointings, but cannot place it. Give "
             "--exposure-map, or extract each side with --region."

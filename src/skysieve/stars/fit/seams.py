@@ -20,10 +20,10 @@ _MOST_BY_OPTICS = 0.3
 """The range of ln(FWHM) over a field that one pointing can have."""
 
 
-def seam_in_doubt(scene: Scene, known: Array | None) -> bool:
-    """Whether the stars show a seam that they cannot place, beyond the `known` pointings."""
+def seam_in_doubt(scene: Scene) -> bool:
+    """Whether the stars show a seam that they cannot place."""
     optics, stars = scene.optics, scene.star_list
-    if optics.pointings is not None and optics.regions is not known:
+    if optics.pointings is not None and optics.seams:
         return stars.few or scene.misfit > _PLACED
     slopes = optics.at(scene.reference.wavelength)[par.FIELD[: par.FIELD_TERMS]]
     terms = par.field_terms(stars.xy[stars.solved] / optics.spaxel, optics.shape)[:, 1:]

@@ -67,7 +67,12 @@ def out_of_window(learnt: FitState, window: Window, whole: FitState) -> FitState
     coefficients[:, par.ASTROMETRY] = shifts.reshape(len(coefficients), -1)
     grid = replace(optics.grid, reach=max(optics.grid.reach, field.grid.reach))
     optics = replace(
-        optics, coefficients=coefficients, shape=field.shape, grid=grid, regions=field.regions
+        optics,
+        coefficients=coefficients,
+        shape=field.shape,
+        grid=grid,
+        regions=field.regions,
+        seams=0,
     )
     return replace(
         whole, optics=optics, bands=tuple(replace(b, level=0, modes=()) for b in learnt.bands)

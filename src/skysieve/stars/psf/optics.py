@@ -50,6 +50,8 @@ class Optics:
     """In arcsec."""
     regions: Array | None = None
     """[y, x]: in a mosaic, the pointing that each spaxel belongs to, counted from 0."""
+    seams: int = 0
+    """How many of those pointings only the stars' widths showed."""
 
     @classmethod
     def first_guess(
