@@ -16,30 +16,41 @@ PLANES, SEEDS = 3681, 5
 
 
 def tables(work: Path, seed: int) -> Iterator[Rows]:
-    def timed(folder: Path, listed: bool = True, repeats: int = 1) -> Cost:
-        return command(*job(folder)[: 4 if listed else 2], out=work / "result", repeats=repeats)
+    """The plain field is timed before and after each row, since the machine's speed drifts."""
+    plain = {
+        "`control`": apart(fields.scene, work, "control", seed),
+        "`full`": scene(work, "full", seed),
+    }
 
-    def row(name: str, costs: list[Cost], against: str, base: Cost) -> dict[str, object]:
-        worst = max(costs, key=lambda cost: cost.seconds)
-        own = {"work": name, "seconds": worst.seconds, "GB": worst.gigabytes}
-        ratio = worst.seconds / base.seconds
-        return own | {"against": against, "its seconds": base.seconds, "ratio": ratio}
+    def timed(folder: Path, listed: bool = True) -> Cost:
+        return command(*job(folder)[: 4 if listed else 2], out=work / "result")
 
-    small, full = apart(fields.scene, work, "control", seed), scene(work, "full", seed)
-    control, whole = timed(small, repeats=3), timed(full, repeats=2)
-    rows = []
-    for x, y in CORNERS:
-        cost = timed(apart(_bulge, work / f"bulge-{x}-{y}", (x, y)))
-        rows.append(row(f"`bulge` at {x}, {y}", [cost], "`control`", control))
-    cost = timed(apart(_whole_bulge, work / "whole-bulge"))
-    rows.append(row(f"The whole bulge image as {PLANES:,} planes", [cost], "`full`", whole))
-    for name, folder, base in (("`control`", small, control), ("`full`", full, whole)):
-        rows.append(row(f"{name} with no catalogue", [timed(folder, listed=False)], name, base))
+    def row(name: str, folders: list[Path], against: str, listed: bool = True) -> dict[str, object]:
+        bases, rows = [timed(plain[against]).seconds], []
+        for folder in folders:
+            cost = timed(folder, listed)
+            bases.append(timed(plain[against]).seconds)
+            own, base = (
+                {"work": name, "seconds": cost.seconds, "GB": cost.gigabytes},
+                min(bases[-2:]),
+            )
+            rows.append(
+                own | {"against": against, "its seconds": base, "ratio": cost.seconds / base}
+            )
+        return max(rows, key=lambda each: each["ratio"])
+
+    timed(plain["`control`"])  # which compiles the kernels
+    rows = [
+        row(f"`bulge` at {x}, {y}", [apart(_bulge, work / f"bulge-{x}-{y}", (x, y))], "`control`")
+        for x, y in CORNERS
+    ]
+    whole = apart(_whole_bulge, work / "whole-bulge")
+    rows.append(row(f"The whole bulge image as {PLANES:,} planes", [whole], "`full`"))
+    for name, folder in plain.items():
+        rows.append(row(f"{name} with no catalogue", [folder], name, listed=False))
     for name in ("nfm-sparse", "nfm-wide", "nebula", "seam"):
         folders = [apart(fields.scene, work, name, seed + step) for step in range(SEEDS)]
-        rows.append(
-            row(f"`{name}`, worst of five", list(map(timed, folders)), "`control`", control)
-        )
+        rows.append(row(f"`{name}`, worst of five", folders, "`control`"))
     yield rows
 
 
