@@ -18,7 +18,7 @@ from skysieve.stars.fit.choice import (
 from skysieve.stars.fit.descent import Descent, descend, descend_from_afar
 from skysieve.stars.fit.magnitudes import first_fluxes
 from skysieve.stars.fit.pairs import split_brightest
-from skysieve.stars.fit.revision import revise_stars
+from skysieve.stars.fit.revision import REVISITED, revise_stars
 from skysieve.stars.fit.selection import select
 from skysieve.stars.fit.state import FitState, Step
 from skysieve.stars.fit.window import best_window, into_window, out_of_window
@@ -28,6 +28,9 @@ from skysieve.stars.psf.tables import Grid
 _MOST_ROUNDS, _MOST_CHOICES = 4, 2
 _FEW_ADDED = 0.05
 """Adding so small a share of stars cannot change the PSF."""
+_CLOSER, _GROWTH_IF_CLOSER = 0.9, 1.02
+"""The misfit hides companions. If it has fallen so far, even a search that added few stars is worth
+repeating."""
 _NARROW = 1.08
 """Over such a range of wavelengths, one band's PSF is a start for all."""
 STEPS = 8
@@ -48,21 +51,37 @@ def fit_optics_and_stars(
     else:
         state = _learn(bands, state, advance)
     advance(1)
-    first = _descend_while_searching(bands, state)
+    used, first = _first_descent(bands, state)
     advance(1)
-    with meanwhile(lambda: reconsider_profile(bands, first)) as reconsidered:
+    with meanwhile(lambda: reconsider_profile(used, first)) as reconsidered:
         descent = first if repeats_one_band(first) else reconsidered()[0]
         advance(1)
-        descent = _revise_on_all_bands(bands, descent)
+        descent = _revise_on_stack(bands, used, descent)
     advance(1)
-    return descent, reconsidered()[1]
+    return descent, np.resize(reconsidered()[1], len(bands))
 
 
-def _descend_while_searching(bands: Sequence[Band], state: FitState) -> Descent:
-    """Among many stars that were found, more will be, and undo the work of a second step."""
+def _first_descent(bands: Sequence[Band], state: FitState) -> tuple[Sequence[Band], Descent]:
+    """Also returns the bands to search in. A few serve if their misfit only repeats."""
+    middle = reference(bands)
+    indices = sorted({0, middle // 2, middle, len(bands) - 1})
+    few = [bands[index] for index in indices]
+    if _is_searching(state) and 2 * len(few) <= len(bands) and few[reference(few)] is bands[middle]:
+        states = tuple(state.bands[index] for index in indices)
+        if repeats_one_band(first := _descend_between(few, replace(state, bands=states))):
+            return few, first
+    return bands, _descend_between(bands, state)
+
+
+def _is_searching(state: FitState) -> bool:
+    """Among many stars that were found, more will be."""
     stars = state.stars
-    searching = not stars.few and stars.found[stars.solved].mean() > _FEW_ADDED
-    return descend(bands, state, most_steps=1 if searching else None)
+    return not stars.few and float(stars.found[stars.solved].mean()) > _FEW_ADDED
+
+
+def _descend_between(bands: Sequence[Band], state: FitState) -> Descent:
+    """One step is enough if the next search will undo the work of a second."""
+    return descend(bands, state, most_steps=1 if _is_searching(state) else None)
 
 
 def _learn(bands: Sequence[Band], state: FitState, advance: Callable[[int], None]) -> FitState:
@@ -91,10 +110,11 @@ def _choose_psf_and_stars(bands: Sequence[Band], state: FitState) -> FitState:
     """Alternate between the PSF and the stars, since each hides the other's faults."""
     band = bands[reference(bands)]
     for again in range(_MOST_CHOICES):
-        before, state = state.optics, _measured(band, state)
+        before = state = _measured(band, state)
         complete = bool(again or not (state.stars.few or state.stars.found.all()))
         state = _measured(band, choose_psf(band, state, complete))
-        if again and np.array_equal(state.optics.free, before.free):
+        idle = not state.stars.few and state.bands[0].misfit > _CLOSER * before.bands[0].misfit
+        if again and (idle or np.array_equal(state.optics.free, before.optics.free)):
             break
         for rounds in range(_MOST_ROUNDS):
             if rounds:
@@ -120,6 +140,11 @@ def _follow_wavelength(bands: Sequence[Band], state: FitState) -> FitState:
         return replace(state, bands=state.bands * len(bands))
     few, rough = [bands[index] for index in a_few(bands)], replace(state.bands[0], misfit=0.03)
     state = descend_from_afar(few, replace(state, bands=(rough,) * len(few)), coarse_steps=1).state
+    return _on_all(bands, few, state)
+
+
+def _on_all(bands: Sequence[Band], few: Sequence[Band], state: FitState) -> FitState:
+    """With a start for each of `bands`, from what was measured of a `few`."""
     known, wanted = ([each.wavelength for each in some] for some in (few, bands))
     scales = np.interp(wanted, known, [each.scale for each in state.bands])
     nearest = np.abs(np.subtract.outer(wanted, known)).argmin(axis=1)
@@ -143,24 +168,27 @@ def _fit_whole_field(bands: Sequence[Band], state: FitState) -> FitState:
     return replace(single, bands=tuple(alike))
 
 
-def _revise_on_all_bands(bands: Sequence[Band], descent: Descent) -> Descent:
-    middle = reference(bands)
+def _revise_on_stack(bands: Sequence[Band], used: Sequence[Band], descent: Descent) -> Descent:
+    """Search the stack of the `used` bands, which `descent` is of, and end with a fit of all."""
+    middle = reference(used)
     for _ in range(_MOST_ROUNDS):
         state, stars = descent.state, descent.state.stars
-        stack = _stack(bands, descent, middle)
+        stack = _stack(used, descent, middle)
         revised, changed = revise_stars(stack, state.on_reference(middle), final=True)
         if not changed:
             if np.array_equal(revised.stars.row, stars.row):
                 stars = replace(stars, blend_error=revised.stars.blend_error)
             descent = replace(descent, state=replace(state, stars=stars))
             break
-        state = select(bands[middle], replace(state, stars=revised.stars))
-        if not stars.few and state.stars.solved.sum() < (1 + _FEW_ADDED) * stars.solved.sum():
-            return descend(bands, state)
-        descent = _descend_while_searching(bands, state)
-    return (
-        descent if descent.converged or descent.state.stars.few else descend(bands, descent.state)
-    )
+        state = select(used[middle], replace(state, stars=revised.stars))
+        closer = revised.bands[0].misfit < _CLOSER * state.bands[middle].misfit
+        growth = state.stars.solved.sum() / stars.solved.sum()
+        if not stars.few and growth < (_GROWTH_IF_CLOSER if closer else REVISITED):
+            return descend(bands, _on_all(bands, used, state))
+        descent = _descend_between(used, state)
+    if used is bands and (descent.converged or not _is_searching(descent.state)):
+        return descent
+    return descend(bands, _on_all(bands, used, descent.state))
 
 
 def _stack(bands: Sequence[Band], descent: Descent, middle: int) -> Band:

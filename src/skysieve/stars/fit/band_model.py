@@ -105,7 +105,8 @@ def fit_band(
     `hold_variances`, the floor and the misfit can only fall.
     """
     measured = state.bands[index]
-    design = Design(band, state.optics, state.stars, measured.scale)
+    hasty = coarse and seeking and not state.stars.few
+    design = Design(band, state.optics, state.stars, measured.scale, hasty)
     loose = (design.solved.position_prior > 0) & (design.expected > 0) & seeking
     design.psf  # noqa: B018  (made once, for both threads)
     with meanwhile(lambda: design.less_stars(design.expected)) as unexplained:

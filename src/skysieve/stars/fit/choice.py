@@ -67,6 +67,8 @@ def choose_psf(band: Band, state: FitState, complete: bool) -> FitState:
     optics = _corrected(wide, best.state) if complete else best.state.optics
     if optics is best.state.optics:
         return best.state
+    if not state.stars.few:  # the test has all but made the first step; among few, it needs a check
+        optics = optics.moved(wide.restricted(optics).step(reach=1)[0])
     return descend([band], replace(best.state, optics=optics)).state
 
 

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 from skysieve.core.arrays import Array
+from skysieve.core.threads import over_items
 from skysieve.stars.fit.design import Design
 from skysieve.stars.psf import parameters as par
 from skysieve.stars.psf.drawing import Psf
@@ -38,6 +39,8 @@ def derivatives(design: Design, flux: Array, indices: Array) -> Array:
 
     images = np.zeros((len(indices), *shape), np.float32)
     light = flux[:, None] * par.field_terms(xy, shape)
+    shapes = indices[(indices >= par.WIDTH) | np.isin(indices, par.ELONGATION)].tolist()
+    over_items(lambda index: of_shape(index, 0), shapes)  # the slowest, side by side
     for image, index in zip(images, indices.tolist(), strict=True):
         if index in par.ASTROMETRY:
             axis, term = divmod(index - par.ASTROMETRY[0], 3)
@@ -49,7 +52,7 @@ def derivatives(design: Design, flux: Array, indices: Array) -> Array:
             region, place = divmod(index - par.REGIONS[0, 0], len(par.REGIONAL))
             if region < len(pointings) and par.REGIONAL[place] < len(form.values):
                 image[:] = of_shape(int(par.REGIONAL[place]), region)
-        elif index not in par.EMPIRICAL:
+        elif index in shapes:
             image[:] = sum(of_shape(index, n) for n in range(len(pointings)))
     if (empirical := np.isin(indices, par.EMPIRICAL)).any():
         best, grid = np.argsort(-flux)[:_BRIGHTEST], form.grid

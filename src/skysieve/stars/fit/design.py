@@ -15,6 +15,8 @@ from skysieve.stars.solver.system import Stars
 
 STRIDE = 0.25
 """The farthest that a star moves in one step, in FWHM."""
+_HASTY_CHANGE = 0.1
+"""Of a flux, in one step."""
 _EXACT_UNRESOLVED = 10_000
 _COLOUR_SCATTER = 0.1
 """How well a catalogue's magnitude predicts a flux in the cube."""
@@ -29,6 +31,8 @@ class Design:
     stars: StarList
     scale: float
     """Of the band's fluxes."""
+    hasty: bool = False
+    """Whether the columns may be cut short. They carry only the changes in the stars' light."""
 
     @cached_property
     def psf(self) -> Psf:
@@ -62,7 +66,8 @@ class Design:
 
     @cached_property
     def stamps(self) -> Stamps:
-        boxes = self.optics.boxes(self.solved.xy, self.expected / self.band.plane_noise)
+        share = _HASTY_CHANGE if self.hasty else 1
+        boxes = self.optics.boxes(self.solved.xy, share * self.expected / self.band.plane_noise)
         return Stamps(boxes, self.psf.stamps(self.xy, boxes)[None])
 
     @cached_property

@@ -19,7 +19,7 @@ from skysieve.stars.model.band import Band
 from skysieve.stars.model.star_list import Role, StarList
 
 _MOST_ROUNDS, _MOST_STEPS, _HASTY_STEPS = 24, 6, 2
-_REVISITED, _STEPS_BETWEEN = 1.1, 3
+REVISITED, _STEPS_BETWEEN = 1.1, 3
 """A list that has grown by this factor will be revised again, so its last steps can be few."""
 _CALM, _ROUGH = 0.004, 0.03
 """The share of the stars that may still be moving at the end, and before a search."""
@@ -60,7 +60,7 @@ def revise_stars(
     calm, known, added = _CALM if final else _GROWING, count, 0
     for remaining in range(_MOST_ROUNDS, -1, -1):
         last = last or not remaining
-        hasty, grown = growing and not last, len(state.stars) > _REVISITED * count + _MANY
+        hasty, grown = growing and not last, len(state.stars) > REVISITED * count + _MANY
         steps = _HASTY_STEPS if hasty else _STEPS_BETWEEN if grown else _MOST_STEPS
         model, state, unrest = _settle(band, state, calm if last else _ROUGH, steps, hasty)
         changed = changed or max(unrest) > calm

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from skysieve.core.arrays import Array
+from skysieve.core.threads import meanwhile
 from skysieve.stars.psf import parameters as par
 from skysieve.stars.psf.convolution import Kernels, spread_over_knots
 from skysieve.stars.psf.form import Form
@@ -31,9 +32,10 @@ class Psf:
         psf = Psf.uniform(form.table, form.grid, shape)
         if not (field := form.values[par.FIELD]).any():
             return psf
-        changes = [form.derivative(index) for index in par.VARYING]
+        with meanwhile(form.curvature_by_width) as curvature:
+            changes = [form.derivative(index) for index in par.VARYING]
         slopes = np.pad(field.reshape(len(changes), -1), ((0, 0), (1, 0)))
-        tables = [*psf.tables, *changes, form.curvature_by_width()]
+        tables = [*psf.tables, *changes, curvature()]
         return Psf(form.grid, shape, tables, np.vstack([psf.polynomials, slopes]))
 
     @classmethod
