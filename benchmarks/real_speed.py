@@ -30,10 +30,8 @@ def tables(work: Path, seed: int) -> Iterator[Rows]:
         for folder in folders:
             cost = timed(folder, listed)
             bases.append(timed(plain[against]).seconds)
-            own, base = (
-                {"work": name, "seconds": cost.seconds, "GB": cost.gigabytes},
-                min(bases[-2:]),
-            )
+            own = {"work": name, "seconds": cost.seconds, "GB": cost.gigabytes}
+            base = min(bases[-2:])
             rows.append(
                 own | {"against": against, "its seconds": base, "ratio": cost.seconds / base}
             )

@@ -20,7 +20,7 @@ from skysieve.stars.fit.magnitudes import first_fluxes
 from skysieve.stars.fit.pairs import split_brightest
 from skysieve.stars.fit.revision import REVISITED, revise_stars
 from skysieve.stars.fit.selection import select
-from skysieve.stars.fit.state import FitState, Step
+from skysieve.stars.fit.state import BandState, FitState, Step
 from skysieve.stars.fit.window import best_window, into_window, out_of_window
 from skysieve.stars.model.band import Band
 from skysieve.stars.psf.tables import Grid
@@ -58,6 +58,7 @@ def fit_optics_and_stars(
         advance(1)
         descent = _revise_on_stack(bands, used, descent)
     advance(1)
+    # Where only a few bands were used, they repeat one, and so all have the same error.
     return descent, np.resize(reconsidered()[1], len(bands))
 
 
@@ -77,6 +78,10 @@ def _is_searching(state: FitState) -> bool:
     """Among many stars that were found, more will be."""
     stars = state.stars
     return not stars.few and float(stars.found[stars.solved].mean()) > _FEW_ADDED
+
+
+def _is_closer(new: BandState, old: BandState) -> bool:
+    return new.misfit <= _CLOSER * old.misfit
 
 
 def _descend_between(bands: Sequence[Band], state: FitState) -> Descent:
@@ -113,7 +118,7 @@ def _choose_psf_and_stars(bands: Sequence[Band], state: FitState) -> FitState:
         before = state = _measured(band, state)
         complete = bool(again or not (state.stars.few or state.stars.found.all()))
         state = _measured(band, choose_psf(band, state, complete))
-        idle = not state.stars.few and state.bands[0].misfit > _CLOSER * before.bands[0].misfit
+        idle = not state.stars.few and not _is_closer(state.bands[0], before.bands[0])
         if again and (idle or np.array_equal(state.optics.free, before.optics.free)):
             break
         for rounds in range(_MOST_ROUNDS):
@@ -181,7 +186,7 @@ def _revise_on_stack(bands: Sequence[Band], used: Sequence[Band], descent: Desce
             descent = replace(descent, state=replace(state, stars=stars))
             break
         state = select(used[middle], replace(state, stars=revised.stars))
-        closer = revised.bands[0].misfit < _CLOSER * state.bands[middle].misfit
+        closer = _is_closer(revised.bands[0], state.bands[middle])
         growth = state.stars.solved.sum() / stars.solved.sum()
         if not stars.few and growth < (_GROWTH_IF_CLOSER if closer else REVISITED):
             return descend(bands, _on_all(bands, used, state))
