@@ -63,7 +63,7 @@ def test_errors_stay_honest(case):
 def test_large_scales_alone_give_nearly_the_whole_fit(monkeypatch):
     simulated = sky("planck", nside=64)
     whole = fit_indices(simulated.observe(), simulated.model)
-    monkeypatch.setattr("skysieve.maps.analysis.estimation.FIRST_LMAX", 60)
+    monkeypatch.setattr("skysieve.maps.analysis.large_scales.FIRST_LMAX", 60)
     monkeypatch.setattr("skysieve.maps.analysis.estimation.LAST_OCTAVE", 0.5)
     large = fit_indices(simulated.observe(), simulated.model)
     assert np.all((whole.errors < large.errors) & (large.errors < 1.1 * whole.errors))

@@ -13,7 +13,7 @@ from skysieve.maps.data.stack import regrid, restack, union
 from skysieve.maps.filtering.filters import Filters
 from skysieve.maps.filtering.reconstruct import Maps, reconstruct
 from skysieve.maps.filtering.uncertainty import leakage
-from skysieve.maps.pixels.linear import diagonal, mix_modes, transpose, weighted_mean
+from skysieve.maps.pixels.linear import diagonal, transpose, weighted_mean
 from skysieve.maps.pixels.offsets import LowOrders
 from skysieve.maps.power.spectra import Estimates, Power, add_spectra, power_spectra
 from skysieve.maps.power.window import Window, make_window
@@ -133,7 +133,7 @@ def _join(filters: Sequence[Filters], arrays: Sequence[Array], *axes: int) -> Ar
 def _coefficients(group: Analysis, window: Window) -> Array:
     weights = group.filters.with_gain(group.filters.unit_weights())
     modes = window.grid.modes(window.lmax)
-    return mix_modes(weights, group.stack.coefficients, modes).swapaxes(0, 1)
+    return group.stack.mixed(weights, modes).swapaxes(0, 1)
 
 
 def _planes(filters: Filters, maps: Maps) -> Array:

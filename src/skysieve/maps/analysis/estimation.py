@@ -34,8 +34,7 @@ from skysieve.maps.settings import MapSettings
 
 type Estimator = Callable[[Stack, SkyModel, MapSettings, Journal], Fit]
 
-FIRST_LMAX = 192
-LAST_OCTAVE = 0.1  # of the information; steep foregrounds have as much again on all smaller scales
+HELD_PIXELS = 2**22  # of residual maps at a time
 MOST_COVERED = 0.2  # of the region: residuals with more peaks than this are not point sources
 
 _check_once = lru_cache(maxsize=2)(check_identifiable)  # Monte Carlo runs fit one model many times
@@ -155,28 +154,20 @@ def _kept_apart(
     )
 
 
-def estimate_alone(stack: Stack, model: SkyModel, settings: MapSettings, journal: Journal) -> Fit:
-    """The parameters, with no more work than they need."""
-    layout, known = stack.layout, not np.isnan(stack.layout.noise).any()
-    if known and (other := ESTIMATORS.get(settings.method)):
-        return other(stack, model, settings, journal)
-    if known and not layout.grid.has_border and layout.lmax > 2 * FIRST_LMAX:
-        large = Stack(layout.up_to(FIRST_LMAX), stack.values)
-        found = first_estimate(large, model, settings, journal)
-        if not found.goodness.exceeds_noise and _last_octave(found) < LAST_OCTAVE:
-            return found.fit
-    return estimate(stack, model, settings, journal).fit
-
-
 def first_estimate(
-    stack: Stack, model: SkyModel, settings: MapSettings, journal: Journal
+    stack: Stack,
+    model: SkyModel,
+    settings: MapSettings,
+    journal: Journal,
+    binned: Binned | None = None,
 ) -> Estimation:
-    """One fit by the likelihood, with no remedy for what it shows."""
+    """One fit by the likelihood, of the stack's own bins by default, with no remedy for what it
+    shows."""
     layout = stack.layout
     if settings.method not in ESTIMATORS:
         _check_once(model)
     with journal.stage("covariances"):
-        binned = measure(stack, make_weighting(layout))
+        binned = binned or measure(stack, make_weighting(layout))
     with journal.stage("fit"):
         fit, noise = fit_binned(binned, model)
         binned = noise.apply(binned)
@@ -196,23 +187,13 @@ def _spikes(found: Estimation) -> Flags | None:
     if len(layout.names) == len(found.fit.model.names):
         return None
     region = np.ones(layout.grid.size, bool) if layout.region is None else layout.region
-    rows = unexplained(layout, found.fit.mixing).swapaxes(0, 1)
-    residuals = (filter_maps(found.stack, row[None, :, None])[0] for row in rows)
+    rows, count = unexplained(layout, found.fit.mixing)[None], HELD_PIXELS // layout.grid.size + 1
+    batches = (rows[:, :, at : at + count] for at in range(0, len(layout.names), count))
+    residuals = (own for batch in batches for own in filter_maps(found.stack, batch))
     covered = bright.cover_point_sources(layout.grid, residuals, layout.fwhm, ~region)
     if covered is None or np.mean(covered[region]) > MOST_COVERED:
         return None
     return region & covered
-
-
-def _last_octave(found: Estimation) -> float:
-    """The largest share of the information on any parameter that the upper half of ell holds."""
-    fit, binned = found.fit, found.binned
-    slopes, owners = fit.model.slopes(fit.theta), fit.model.owners
-    whole, upper = (
-        np.diag(ProfileLikelihood(bins, fit.mixing).scores(slopes, owners).information)
-        for bins in (binned, binned.select(2 * binned.ell[:, 1] > binned.ell.max()))
-    )
-    return float(np.max(upper / (whole + 1e-300), initial=0))
 
 
 def _fit_lagged(stack: Stack, model: SkyModel, settings: MapSettings, journal: Journal) -> Fit:

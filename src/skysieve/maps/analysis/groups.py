@@ -15,10 +15,10 @@ from skysieve.maps.analysis.estimation import (
     Estimation,
     Refinement,
     estimate,
-    estimate_alone,
     first_estimate,
 )
 from skysieve.maps.analysis.faults import with_fault, without_fault
+from skysieve.maps.analysis.large_scales import estimate_alone, may_pool, pooled_estimate
 from skysieve.maps.analysis.refine import tolerances
 from skysieve.maps.data.channels import Observation
 from skysieve.maps.data.covariance import Binned, interpolate, measure, with_rest
@@ -135,8 +135,17 @@ def estimate_group(
     group: Observation, model: SkyModel, settings: MapSettings, journal: Journal
 ) -> tuple[Observation, Estimation]:
     """The channels that are kept, and their fit."""
+
+    def transform(stack: Stack) -> Array:
+        pooled = may_pool(stack.layout, model, settings)
+        return (stack.large_scales if pooled else stack).coefficients
+
     with journal.stage("preparing the maps"):
-        stack = prepare(group, settings, journal, eager=True)
+        stack = prepare(group, settings, journal, transform)
+    if may_pool(stack.layout, model, settings) and (
+        pooled := pooled_estimate(stack, model, settings, journal)
+    ):
+        return group, pooled
     first = with_fault(group, first_estimate(stack, model, settings, journal), settings)
     group, stack, first = without_fault(group, stack, first, settings, journal)
     found = estimate(stack, first.fit.model, settings, journal, first)
@@ -150,8 +159,8 @@ def analyse(
     fit, stack, fitted, misfits = found.fit, found.stack, found.binned, found.misfits
     with journal.stage("filters"):
         layout, goodness = stack.layout, goodness_of_fit(ProfileLikelihood(fitted, fit.mixing))
-        binned = _for_sources(found)
-        covariance = binned_sources(binned, fit.mixing, model.correlated)
+        binned, mixing = _for_sources(found)
+        covariance = binned_sources(binned, mixing, model.correlated)
         sources = source_spectra(binned, covariance, layout)
         filters = _filters(stack, fit, sources, settings, journal)
         if misfits and layout.region is not None and layout.same_beam:
@@ -207,17 +216,21 @@ def analyse(
     )
 
 
-def _for_sources(found: Estimation) -> Binned:
-    """The bins from which to take the sources' spectra."""
-    stack, layout, binned = found.stack, found.stack.layout, found.binned
+def _for_sources(found: Estimation) -> tuple[Binned, Array]:
+    """The bins from which to take the sources' spectra, and their mixing matrix."""
+    stack, binned, mixing = found.stack, found.binned, found.fit.mixing
+    if stack.combinations:
+        rows, stack = stack.combinations[0]
+        binned, mixing = measure(stack, make_weighting(stack.layout)), rows @ mixing
+    layout = stack.layout
     # Weights favour the quiet sky, whose foregrounds may be much fainter than the rest's. They are
     # kept only where it would take many transforms to be rid of them.
     if layout.uneven and (layout.same_beam or layout.region is None):
         taper = make_weighting(layout).taper
         binned = measure(stack, Weighting(taper, taper))
     if layout.region is not None or found.misfits:
-        return binned  # a step in the filters at the band limit would ring round the bright sky
-    return with_rest(binned, stack)
+        return binned, mixing  # a step at the band limit would ring round the bright sky
+    return with_rest(binned, stack), mixing
 
 
 def _filters(

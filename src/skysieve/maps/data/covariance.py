@@ -187,8 +187,11 @@ def _couple(grid: Grid, spectra: Array, taper: Array) -> Array:
     return coupled
 
 
-def with_rest(binned: Binned, stack: Stack) -> Binned:
-    """Unweighted bins, and one more in each field for what lies beyond a sphere's band limit."""
+def with_rest(binned: Binned, stack: Stack, whole: Array | None = None) -> Binned:
+    """Unweighted bins, and one more in each field for what lies beyond a sphere's band limit.
+
+    That is what they leave of the `whole` product: by default a little more than the stack's.
+    """
     layout, last, fields = stack.layout, last_binned(stack.layout), np.unique(binned.field)
     if not layout.same_beam or layout.grid.complete or binned.ell.max() < last:
         return binned
@@ -196,8 +199,9 @@ def with_rest(binned: Binned, stack: Stack) -> Binned:
     inside += sum(
         mode_product(stack.coefficients[:, f, :3], layout.modes.count[:3]) for f in fields
     )
+    whole = (1 + PARSEVAL_ERROR) * stack.pixel_product if whole is None else whole
     beyond = layout.modes_per_row[last + 1 :]
-    product = ((1 + PARSEVAL_ERROR) * stack.pixel_product - inside) / (len(fields) * beyond.sum())
+    product = (whole - inside) / (len(fields) * beyond.sum())
     spectra = np.concatenate([layout.noise[None], noise_shapes(layout)])
     noise, *shapes = spectra[..., last + 1 :] @ beyond / beyond.sum()
 
@@ -209,7 +213,7 @@ def with_rest(binned: Binned, stack: Stack) -> Binned:
         more(binned.noise, noise),
         more(binned.count, beyond.sum()),
         np.append(binned.field, fields),
-        more(binned.ell, last + 1),
+        more(binned.ell, np.linspace(last + 1, layout.grid.highest_ell, 3)),
         np.array([more(*pair) for pair in zip(binned.shapes, shapes, strict=True)]),
     )
     return longer.with_noise(longer.noise)

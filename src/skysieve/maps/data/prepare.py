@@ -1,6 +1,6 @@
 """From an observation to the stack of maps that is fitted, and the choices made on the way."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import ducc0
@@ -61,11 +61,14 @@ def stokes_groups(observation: Observation, model: SkyModel) -> list[tuple[Obser
 
 
 def prepare(
-    group: Observation, settings: MapSettings, journal: Journal, *, eager: bool = False
+    group: Observation,
+    settings: MapSettings,
+    journal: Journal,
+    transform: Callable[[Stack], object] | None = None,
 ) -> Stack:
     """The stack of one group. The noise of a channel that states none is NaN.
 
-    If `eager`, a whole sphere is transformed during the passes over its pixels, which use threads
+    A whole sphere is given to `transform` during the passes over its pixels, which use threads
     poorly. That work is lost if point sources turn up.
     """
     sky, spin = group.grid, 2 * (group.stokes == "QU")
@@ -111,9 +114,9 @@ def prepare(
         filter=mildest,
     )
     masked = group.mask is not None or group.automatic_mask or layout.holed or layout.uneven
-    if eager and not grid.has_border and layout.same_beam and not masked and thread_count() > 1:
+    if transform and not grid.has_border and layout.same_beam and not masked and thread_count() > 1:
         whole = Stack(layout, tuple(values))
-        with meanwhile(lambda: whole.coefficients) as finish:
+        with meanwhile(lambda: transform(whole)) as finish:
             with use_threads(1):
                 layout = _with_region(group, layout, values, settings, journal)
                 _ = whole.pixel_product

@@ -3,18 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.maps.data.layout import Layout, pad
-from skysieve.maps.pixels.geometry import Grid
-from skysieve.maps.pixels.linear import gram, mix_modes, mix_pixels, over_blocks
+from skysieve.maps.pixels.geometry import Grid, Modes
+from skysieve.maps.pixels.linear import BLOCK, gram, mix_modes, mix_pixels, over_blocks
 from skysieve.maps.pixels.masks import Filler, fill_depth
 from skysieve.maps.pixels.offsets import LowOrders
 
 MOST_SAMPLES = 2**16
 NEGLIGIBLE = 1e-7  # of the largest weight: below single precision
+LARGE_SCALES = 4  # they end at lmax over this
+
+
+class Combination(NamedTuple):
+    """The maps in `stack` are rows[map, channel] times the channels."""
+
+    rows: Array
+    stack: Stack
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +32,15 @@ class Stack:
 
     Where pixels are weighted unevenly an offset would print the weights on the maps, so offsets and
     dipoles are first taken out by `low_orders`, and kept as removed[channel, stokes, order].
+
+    `combinations` stand in for the channels where they can, to spare transforms.
     """
 
     layout: Layout
     values: tuple[Array, ...]
     low_orders: LowOrders | None = None
     removed: Array | None = None
+    combinations: tuple[Combination, ...] = ()
 
     @cached_property
     def coefficients(self) -> Array:
@@ -45,7 +57,25 @@ class Stack:
             parts *= factor[block].astype(float)
             return gram(parts.reshape(len(parts), -1))
 
-        return np.asarray(sum(over_blocks(work, grid.size)) * grid.pixel_area)
+        return np.asarray(sum(over_blocks(work, grid.size, BLOCK // 4)) * grid.pixel_area)
+
+    @cached_property
+    def large_scales(self) -> Stack:
+        return Stack(self.layout.up_to(self.layout.lmax // LARGE_SCALES), self.values)
+
+    def reduced(self, weights: Array, lmax: int) -> tuple[Stack, Array]:
+        """The first combination in which weights[..., channel] have their like, or else itself."""
+        for rows, stack in self.combinations:
+            own = weights @ np.linalg.pinv(rows)
+            size = NEGLIGIBLE * np.abs(weights).max(-1, keepdims=True)
+            if stack.layout.lmax >= lmax and np.all(np.abs(own @ rows - weights) <= size):
+                return stack, own
+        return self, weights
+
+    def mixed(self, weights: Array, modes: Modes) -> Array:
+        """As `mix_modes`, of its coefficients."""
+        stack, weights = self.reduced(weights, modes.lmax)
+        return mix_modes(weights, stack.coefficients, modes)
 
     def with_layout(self, layout: Layout) -> Stack:
         """The same maps, and any transforms already made of them."""
@@ -53,6 +83,22 @@ class Stack:
         for name in vars(self).keys() & {"coefficients", "pixel_product"}:
             vars(changed)[name] = vars(self)[name]
         return changed
+
+
+def combined(stack: Stack, rows: Array) -> Combination:
+    """For channels with one beam and no holes. The rows must whiten their noise."""
+    layout, size = stack.layout, len(rows)
+    layout = replace(
+        layout,
+        **{n: getattr(layout, n)[:size] for n in ("fwhm", "transfer", "patterns", "holes")},
+        names=("",) * size,
+        reach=np.full(size, layout.reach.min()),
+        noise=np.ones_like(layout.noise[:size]),
+        predictors=np.zeros((size, size)),
+    )
+    few = Stack(layout, tuple(mix_pixels(rows, stack.values)))
+    vars(few)["pixel_product"] = rows @ stack.pixel_product @ rows.T
+    return Combination(rows, few)
 
 
 def analyse_all(
@@ -239,6 +285,7 @@ def filter_maps(stack: Stack, weights: Array, pixels: Array | slice = slice(None
     goes through a transform. Weights that do not depend on ell cost none.
     """
     layout = stack.layout
+    stack, weights = stack.reduced(weights, layout.lmax)
     rest = weights[:, -1].mean(0)
     size = np.abs(weights).max(axis=(0, 1)) * NEGLIGIBLE
     if layout.grid.complete and np.any(np.abs(weights - rest) > size):

@@ -147,21 +147,23 @@ class Objective:
         scores = profile.scores(slopes, owners)
         gradient, information = scores.gradient.sum(0), scores.information
         if pairs.any() and self.size:
-            found, steps = profile.correlations(pairs), PAIR_STEP * self.spread
-            moved = [
-                ProfileLikelihood(profile.binned, self.model.mixing(theta + s))
-                for s in np.diag(steps)
-            ]
-            change = np.array([(each.correlations(pairs) - found).ravel() for each in moved])
-            change /= steps[:, None]
-            gradient, information = (
-                gradient + change @ found.ravel(),
-                information + change @ change.T,
-            )
+            steps = PAIR_STEP * self.spread
+            more = self.pair_slopes(profile, self.model.mixing(theta + np.diag(steps)), steps)
+            gradient, information = gradient + more[0], information + more[1]
         if not self.noise.size:
             return gradient, information
         own, among, shared = self.noise.chain(profile.binned, *profile.noise_scores(slopes, owners))
         return np.append(gradient, own), np.block([[information, shared], [shared.T, among]])
+
+    def pair_slopes(
+        self, profile: ProfileLikelihood, moved: Array, steps: Array
+    ) -> tuple[Array, Array]:
+        """The gradient and information of the penalty on the `pairs`, from the mixing matrices
+        moved[direction, channel, component] by steps[direction]."""
+        found = profile.correlations(self.pairs).ravel()
+        each = [ProfileLikelihood(profile.binned, own).correlations(self.pairs) for own in moved]
+        change = (np.reshape(each, (len(steps), -1)) - found) / steps[:, None]
+        return change @ found, change @ change.T
 
 
 def fit_binned(binned: Binned, model: SkyModel) -> tuple[Fit, NoiseModel]:

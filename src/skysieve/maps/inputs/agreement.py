@@ -145,13 +145,14 @@ def _wrong_gains(channels: Channels, group: tuple[int, ...]) -> Array | None:
         return None
     count, gains = channels.count[firm], []
     for one in group:
+        gain = np.sum(weights * channels.covariance[:, one, others], axis=1) / power
+        gains.append(np.median(gain[firm]))
+        if abs(gains[-1] - 1) < channels.gain_limit[one]:
+            return None
         # A true channel can lower the combination's power only by the part that is not CMB.
         loss = 1 - (_combination(channels, np.append(others, one))[1] / power)[firm]
         unexplained = loss > 2 * fragile[firm] + CHANCE / count
-        gain = np.sum(weights * channels.covariance[:, one, others], axis=1) / power
-        gains.append(np.median(gain[firm]))
-        seen = unexplained[count >= np.median(count)]
-        if not _mostly(seen) or abs(gains[-1] - 1) < channels.gain_limit[one]:
+        if not _mostly(unexplained[count >= np.median(count)]):
             return None
     return np.array(gains)
 

@@ -49,10 +49,16 @@ def find_filled(values: Array, level: float, name: str, journal: Journal) -> Fla
 
 def refuse_copies(channels: Sequence[ChannelMap]) -> None:
     """One map under two frequencies passes for a sky with no noise, and takes all the weight."""
+    samples = [c.values[0, :: c.grid.size // 2048 | 1].astype(float) for c in channels]
+
+    def alike(one: int, other: int) -> bool:
+        same_grid = channels[one].grid.size == channels[other].grid.size
+        return same_grid and _proportional(samples[one], samples[other])
+
     for index, channel in enumerate(channels):
-        twins = [other for other in channels[:index] if _proportional(channel, other)]
+        twins = [channels[other] for other in range(index) if alike(index, other)]
         # A simulation of one component with no noise is alike in every channel.
-        if twins and not all(_proportional(channel, other) for other in channels):
+        if twins and not all(alike(index, other) for other in range(len(channels))):
             cause = f"its pixels are a copy of those of {twins[0].source} ({twins[0].name})"
             raise InputError(channel.source, cause, f"Give the map of {channel.name} itself")
 
@@ -94,12 +100,9 @@ def without_masked_junk(
     return found
 
 
-def _proportional(first: ChannelMap, second: ChannelMap) -> bool:
-    if first.grid.size != second.grid.size:
-        return False
-    step = first.grid.size // 2048 | 1
-    pair = np.array([each.values[0, ::step] for each in (first, second)], float)
-    x, y = pair[:, np.isfinite(pair).all(0)]
+def _proportional(first: Array, second: Array) -> bool:
+    seen = np.isfinite(first + second)
+    x, y = first[seen], second[seen]
     if len(x) < 20:
         return False
     size, x, y = np.linalg.norm(y), x - x.mean(), y - y.mean()

@@ -212,9 +212,9 @@ class Expected:
             changes = np.hstack([changes, (white @ templates @ transpose(white)).swapaxes(0, 1)])
             factor = np.c_[factor, np.ones((len(factor), len(templates)))]
         miss = white @ cross.covariance @ transpose(white) - np.eye(white.shape[1])
-        of_cmb = np.einsum("rqij,ri,rj->rq", changes, self._along, self._along, optimize=True)
-        of_cmb *= self._profiled[:, None]
         changes = changes.reshape(*changes.shape[:2], -1)
+        along = self._along[..., None] * self._along[:, None] * self._profiled[:, None, None]
+        of_cmb = np.matvec(changes, along.reshape(len(along), -1))
         gradient = -np.matvec(changes, miss.reshape(len(miss), -1))
         information = changes @ transpose(changes) - of_cmb[..., None] * of_cmb[:, None]
         if cross.difference is not None:

@@ -11,7 +11,7 @@ from skysieve.maps.data.projection import unexplained
 from skysieve.maps.model.emission import Bandpass
 from skysieve.maps.model.mixing import SkyModel
 from skysieve.maps.pixels.geometry import Grid, Modes
-from skysieve.maps.pixels.linear import faded, mix_modes
+from skysieve.maps.pixels.linear import faded
 
 PREVIEW_SIDE = 256
 
@@ -54,7 +54,7 @@ def preview_filter(layout: Layout, mixing: Array) -> tuple[Grid, Array, Modes, A
 def make_preview(group: Analysis) -> Preview:
     filters, layout, stack = group.filters, group.filters.layout, group.stack
     grid, pixels, modes, weights = preview_filter(layout, filters.mixing)
-    coefficients = mix_modes(weights, stack.coefficients, modes)
+    coefficients = stack.mixed(weights, modes)
     if not grid.complete:
         residuals = grid.synthesise(coefficients, spin=layout.spin)
     else:

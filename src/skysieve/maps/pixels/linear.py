@@ -13,9 +13,12 @@ BLOCK = 2**16  # pixels: few enough for the cache, yet so many that threads seld
 MODES_FOR_PRODUCT = 40  # a multipole with more modes is worth a matrix product of its own
 
 
-def over_blocks[Result](work: Callable[[slice], Result], size: int) -> list[Result]:
+def over_blocks[Result](
+    work: Callable[[slice], Result], size: int, step: int | None = None
+) -> list[Result]:
     """`work` of consecutive slices of range(size), in threads."""
-    return over_items(work, [slice(at, min(at + BLOCK, size)) for at in range(0, size, BLOCK)])
+    step = step or BLOCK
+    return over_items(work, [slice(at, min(at + step, size)) for at in range(0, size, step)])
 
 
 def mix_pixels(weights: Array, maps: Sequence[Array] | Array) -> Array:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 SMALLEST_NSIDE = 64  # of a `coarser` sphere
 PRODUCTS_NSIDE = 32
+RESAMPLED_NSIDE = 512  # from here on it pays to resample the rings to as few as lmax needs
 
 
 @dataclass(frozen=True)
@@ -255,7 +256,8 @@ class Sphere:
         theta = rings.pop("theta")
         between = np.empty((2 if spin else 1, len(theta), modes.lmax + 1), dtype)
         both = {"leg": between, "nthreads": transform_threads()}
-        return rings | both, {"theta": theta, "lmax": modes.lmax, "spin": spin, **both}
+        across = {"theta": theta, "lmax": modes.lmax, "spin": spin}
+        return rings | both, across | both | {"theta_interpol": self.nside >= RESAMPLED_NSIDE}
 
 
 def carry_mask(mask: Flags, old: Sphere, new: Sphere) -> Flags:
