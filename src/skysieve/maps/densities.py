@@ -137,9 +137,10 @@ def _blur(edges: Array, rms: float) -> Array:
     """[observed cell, source cell]: the chance that noise moves a value from one to the other."""
     if rms == 0:
         return np.eye(CELLS)
-    distance = np.abs(edges[:, None] - edges) / rms
     # The twice-integrated Gaussian, less the ramp that it tends to (which gives the identity).
-    tail = rms * (_normal(distance) - distance * _normal_cdf(-distance))
+    upper, tail = np.triu_indices(len(edges)), np.empty((len(edges),) * 2)
+    distance = (edges[upper[1]] - edges[upper[0]]) / rms
+    tail[upper] = tail.T[upper] = rms * (_normal(distance) - distance * _normal_cdf(-distance))
     chance = np.maximum(np.eye(CELLS) - np.diff(np.diff(tail, axis=0), axis=1) / np.diff(edges), 0)
     # The outer cells are open: no value was seen beyond them.
     chance[0] += np.maximum(-np.diff(tail[0]) / np.diff(edges), 0)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from skysieve.core.arrays import Array
 from skysieve.core.journal import Journal
 from skysieve.core.summary import make_summary
-from skysieve.core.threads import use_threads
+from skysieve.core.threads import meanwhile, use_threads
 from skysieve.maps.analysis.bandpowers import component_power, spectra_window
 from skysieve.maps.analysis.beams import asked_beam, choose_beams
 from skysieve.maps.analysis.follow import follow_indices
@@ -45,12 +45,15 @@ def separate(
     groups = [follow_indices(group, settings, journal) for group in groups]
     groups, descriptions = choose_beams(groups, beam, journal)
 
-    with making_maps(groups, journal) as maps:
+    with (
+        making_maps(groups, journal) as maps,
+        meanwhile(lambda: tuple(map(make_preview, groups))) as drawn,
+    ):
         with journal.stage("power spectra"):
             power = component_power(groups, maps, window)
         with journal.stage("densities and previews"):
             densities, posterior = source_densities(groups, maps, settings)
-            previews = tuple(map(make_preview, groups))
+            previews = drawn()
         with journal.stage("errors and Wiener maps"):
             widest = max(about.beam for about in descriptions.values())
             errors = [g.error_maps(own, widest) for g, own in zip(groups, maps, strict=True)]

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skysieve.core.arrays import Array
+from skysieve.core.arrays import Array, Flags
+from skysieve.core.threads import over_items
 from skysieve.maps.data.covariance import Binned
 from skysieve.maps.fitting.fit import Fit
 from skysieve.maps.fitting.likelihood import ProfileLikelihood
@@ -71,11 +72,13 @@ def least_variance_weights(
     Their change from the `guess` adds at `most` this error to the response, given the `gains`.
     """
     weights, added = np.zeros_like(binned.noise), np.zeros_like(binned.count)
-    for field in np.unique(binned.field):
-        own = binned.field == field
+
+    def work(own: Flags) -> None:
         weights[own], added[own] = _one_field(
             binned.select(own), response, guess.weights[own], guess.expected[own], gains
         )
+
+    over_items(work, [binned.field == field for field in np.unique(binned.field)])
     errors = response * gains
     kept = _safe_share(guess.weights * errors, (weights - guess.weights) * errors, most)
     weights = guess.weights + kept[:, None] * (weights - guess.weights)

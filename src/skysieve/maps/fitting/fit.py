@@ -11,7 +11,7 @@ from skysieve.core.arrays import Array, Flags
 from skysieve.maps.data.covariance import Binned
 from skysieve.maps.fitting.goodness import Goodness, goodness_of_fit
 from skysieve.maps.fitting.likelihood import ProfileLikelihood
-from skysieve.maps.fitting.minimise import Minimum, minimise
+from skysieve.maps.fitting.minimise import STALL, TOLERANCE, Minimum, minimise
 from skysieve.maps.fitting.noise import NoiseModel, simple_noise_models
 from skysieve.maps.fitting.starts import binned_starts
 from skysieve.maps.model.mixing import SkyModel
@@ -118,7 +118,7 @@ class Objective:
         penalty = np.sum(profile.correlations(pairs) ** 2) / 2 if pairs.any() else 0.0
         return profile.cost + float(penalty)
 
-    def solve(self, start: Array) -> Minimum:
+    def solve(self, start: Array, tolerance: float = TOLERANCE) -> Minimum:
         mean, precision = self.prior
 
         def evaluate(point: Array) -> tuple[float, Callable[[], tuple[Array, Array]]]:
@@ -133,7 +133,7 @@ class Objective:
         free = np.tile([-np.inf, np.inf], (self.noise.size, 1))
         spread = np.append(self.spread, np.ones(self.noise.size))
         bounds = np.concatenate([self.model.bounds, free])
-        best = minimise(evaluate, start, bounds, spread)
+        best = minimise(evaluate, start, bounds, spread, tolerance)
         if best.converged or not self.noise.size:
             return best
         # Noise that sits on the floor of rounding has no smooth minimum, but theta still has one.
@@ -218,10 +218,10 @@ def _try_other_starts(objective: Objective, best: Minimum) -> Minimum:
     for start in np.clip(model.start + np.concatenate([steps, -steps]), *model.bounds.T):
         if spent >= RESTART_STEPS:
             break
-        other = objective.solve(np.append(start, noise))
+        other = objective.solve(np.append(start, noise), STALL)
         spent += other.steps
         if other.converged and other.cost < best.cost - 1:
-            best = other
+            best = objective.solve(other.point)
     return best
 
 

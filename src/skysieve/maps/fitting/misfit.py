@@ -59,10 +59,11 @@ def with_regional_scatter(fit: Fit, stack: Stack, binned: Binned, goodness: Good
     small, sources = _coarse_maps(stack, owners)
     residuals = _coarse_maps(stack, turns * trust)[1]
     region = np.ones(layout.grid.size, bool) if layout.region is None else layout.region
-    pixels = np.flatnonzero(layout.grid.nearest(region, small))
+    region = layout.grid.nearest(region, small)
+    pixels, inside = np.flatnonzero(region), sources * region
     if len(pixels) < 2 * STRIPS:
         return fit
-    scores = np.sum(residuals[..., pixels] * sources[..., pixels], axis=1, dtype=float)
+    scores = np.sum(residuals * inside, axis=1, dtype=float)[:, pixels]
     scores = np.array([scores[:, own].sum(1) for own in _regions(small.positions(pixels))])
     scores = (scores - scores.mean(0)) * small.pixel_area
 
@@ -72,7 +73,7 @@ def with_regional_scatter(fit: Fit, stack: Stack, binned: Binned, goodness: Good
     plain = least_squares(layout, mixing)[:, model.owners]
     for column in range(len(model.free)):
         moved = _coarse_maps(stack, answers[..., [column]] * plain[:, [column]])[1]
-        overlap = np.sum(moved[..., pixels] * sources[..., pixels], axis=(1, 2), dtype=float)
+        overlap = np.sum(moved * inside, axis=(1, 2), dtype=float)
         information[:, column] += overlap * small.pixel_area
     shifts = scores @ invert_scaled(information).T
     scatter = shifts.T @ shifts

@@ -104,7 +104,7 @@ class CrossFit:
     def without(self, name: str) -> CrossFit:
         return replace(self, point={key: own for key, own in self.point.items() if key != name})
 
-    def solved(self) -> CrossFit:
+    def solved(self, tolerance: float = TOLERANCE) -> CrossFit:
         spans = {name: self.span(name) for name in self.point}
         start, centre = (_joined(each, spans) for each in (self.point, self.centre))
 
@@ -132,7 +132,7 @@ class CrossFit:
         start = np.clip(start, *bounds.T)
         widths = np.sqrt(_joined({name: np.diag(own) for name, own in self.spread.items()}, spans))
         allowed = max((BUDGET - self.steps) // 2, SPARE_STEPS)
-        best = minimise(evaluate, start, bounds, np.minimum(3 * widths, 1), TOLERANCE, allowed)
+        best = minimise(evaluate, start, bounds, np.minimum(3 * widths, 1), tolerance, allowed)
         covariance, steps = invert_scaled(best.information), self.steps + best.steps
         return replace(
             self, point=at(best.point), cost=best.cost, covariance=covariance, steps=steps

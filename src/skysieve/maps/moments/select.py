@@ -20,6 +20,7 @@ type Trial = tuple[float, CrossFit]
 CALLED_FOR = 3.0  # sigma
 REJECTED = 5.0  # sigma
 MOST_TRIED = 2  # terms, in one round
+ROUGH = 0.5  # of -ln L: how near its minimum a fit need come that will be solved again
 TRIAL_SLOPES = np.array([-3.0, -2.0, -1.0, 0.0])  # of C_l, for a term not yet in the model
 SCALE_WIDTH = 0.3  # of the logarithm of a level of noise that is wrong
 RED_PRIOR = np.array([[-1.0, -2.0, 0.0], [3.0, 1.0, 0.2]])  # means and widths; see `red_powers`
@@ -36,7 +37,7 @@ def select_terms(fit: CrossFit, tolerances: Array) -> CrossFit:
     while fit.steps < BUDGET:
         trials = [*_moment_trials(fit), *_instrument_trials(fit, tolerances), *_red_trials(fit)]
         ranked = sorted(trials, key=lambda trial: -trial[0])[:MOST_TRIED]
-        tried = (trial.solved() for significance, trial in ranked if significance > CALLED_FOR)
+        tried = (trial.solved(ROUGH) for sigmas, trial in ranked if sigmas > CALLED_FOR)
         best = max(tried, key=lambda trial: trial.evidence, default=fit)
         if not best.evidence > fit.evidence:
             break
@@ -73,8 +74,6 @@ def _significance(values: Array, covariance: Array, prior: Array) -> float:
 
 
 def _about_its_theta(fit: CrossFit) -> CrossFit:
-    if not fit.terms.moments:
-        return fit
     return replace(fit, terms=fit.terms.about(fit.point["theta"])).solved()
 
 
@@ -83,7 +82,7 @@ def _with_unseen_moments(fit: CrossFit) -> CrossFit:
     for owner in reversed(range(len(fit.terms.model.names))):
         if trials := list(_moment_trials(fit, owner)):
             lowest = min(trials, key=lambda t: (len(t[1].terms.moments[-1].parameters), -t[0]))
-            fit = lowest[1].solved()
+            fit = lowest[1].solved(ROUGH)
     return _about_its_theta(fit)
 
 
