@@ -74,7 +74,8 @@ def _candidates(samples: Array, gap: int) -> Array:
         bump = np.empty(count + -count % RUN, samples.dtype)
         own = np.subtract(slope[gap:], slope[:-gap], out=bump[:count])
         np.abs(own, out=own)
-        bump[count:] = np.resize(own[-RUN:], len(bump) - count)  # to fill the last run
+        if count < len(bump):
+            bump[count:] = np.resize(own[-RUN:], len(bump) - count)  # to fill the last run
         runs = bump.reshape(-1, RUN)
         if np.isnan(limit := runs @ level).any():
             limit = np.fmax(runs, 0, out=runs) @ level
