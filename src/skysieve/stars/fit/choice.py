@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from skysieve.core.arrays import Array
+from skysieve.core.threads import meanwhile
 from skysieve.stars.fit.band_model import fit_band
 from skysieve.stars.fit.bands import reference
-from skysieve.stars.fit.descent import Descent, descend, descend_from_afar
+from skysieve.stars.fit.descent import Descent, descend
 from skysieve.stars.fit.linearise import BandFit, linearise
 from skysieve.stars.fit.posterior import Posterior
 from skysieve.stars.fit.seams import split_at_seam
@@ -33,6 +34,8 @@ _FEWEST_PLACES = 4
 """With fewer stars, variation over the field would only give each a PSF of its own."""
 _LEAST_SEAM = 0.08
 """A smaller step in ln(FWHM) is left to the variation over the field."""
+_SAME_LEEWAY = 0.3
+"""In its logarithm."""
 _SUSPECT_FREEDOM = 8
 """Effective parameters of a background that may hide a halo."""
 
@@ -51,38 +54,40 @@ def choose_psf(band: Band, state: FitState, complete: bool) -> FitState:
         if by_widths and _misfits_few(trial.fits[0], state) and not explained:
             break
         best = trial
-    wide, (simpler, richer) = (
-        widened(band, best.state, par.EMPIRICAL),
-        _other_profiles(band, state),
-    )
+    (simpler, richer), wide = _other_profiles(band, state), None
     # A background that bends may be hiding a halo from the test.
-    if wide.fits[0].freedom < _SUSPECT_FREEDOM and not _admitting(
-        wide, best.state.optics, par.ROUND
-    ):
-        richer = [each for each in richer if each.preference > best.state.optics.profile.preference]
-    before, after = ([_refitted([band], best.state, p) for p in each] for each in (simpler, richer))
+    if best.fits[0].freedom < _SUSPECT_FREEDOM:
+        wide, own = widened(band, best.state, par.EMPIRICAL), best.state.optics
+        if not _admitting(wide, own, par.ROUND):
+            richer = [each for each in richer if each.preference > own.profile.preference]
+    with meanwhile(lambda: _corrected(band, best.state, wide) if complete else best.state) as kept:
+        before, after = ([_refitted([band], best, p) for p in each] for each in (simpler, richer))
     rivals = [*before, best, *after]
-    if (likeliest := rivals[np.argmin(_costs(rivals))]) is not best:
-        best, wide = likeliest, widened(band, likeliest.state, par.EMPIRICAL)
-    optics = _corrected(wide, best.state) if complete else best.state.optics
-    if optics is best.state.optics:
-        return best.state
-    if not state.stars.few:  # the test has all but made the first step; among few, it needs a check
-        optics = optics.moved(wide.restricted(optics).step(reach=1)[0])
-    return descend([band], replace(best.state, optics=optics)).state
+    if (likeliest := rivals[np.argmin(_costs(rivals))]) is best:
+        return kept()
+    return _corrected(band, likeliest.state) if complete else likeliest.state
 
 
 def _misfits_few(fit: BandFit, state: FitState) -> bool:
     return state.stars.few and fit.state.misfit > _CLEAR_MISFIT
 
 
-def _corrected(wide: Posterior, state: FitState) -> Optics:
+def _corrected(band: Band, state: FitState, wide: Posterior | None = None) -> FitState:
+    """With the empirical terms that the band calls for. `wide` is the fit `widened` by them."""
     optics, choice = state.optics, state.choices.psf
-    if choice == "empirical" or (choice == "auto" and _misfits_few(wide.fits[0], state)):
-        return optics.freeing(par.EMPIRICAL)
-    for group in (par.ROUND, par.ANGULAR) if choice == "auto" else ():
-        optics = _admitting(wide, optics, group) or optics
-    return optics
+    if choice not in ("auto", "empirical"):
+        return state
+    wide = wide or widened(band, state, par.EMPIRICAL)
+    if choice == "empirical" or _misfits_few(wide.fits[0], state):
+        optics = optics.freeing(par.EMPIRICAL)
+    else:
+        for group in (par.ROUND, par.ANGULAR):
+            optics = _admitting(wide, optics, group) or optics
+    if optics is state.optics:
+        return state
+    if not state.stars.few:  # the test has all but made the first step; among few, it needs a check
+        optics = optics.moved(wide.restricted(optics).step(reach=1)[0])
+    return descend([band], replace(state, optics=optics)).state
 
 
 def admit_spatial_terms(band: Band, state: FitState, complete: bool = True) -> Optics | None:
@@ -133,7 +138,7 @@ def reconsider_profile(bands: Sequence[Band], best: Descent) -> tuple[Descent, A
     repeated = repeats_one_band(best)
     used = [bands[middle]] if repeated else bands
     own = descend(used, best.state.on_reference(middle), most_steps=1) if repeated else best
-    rivals = [own, *(_refitted(used, own.state, profile) for profile in richer)]
+    rivals = [own, *(_refitted(used, own, profile) for profile in richer)]
     costs = _costs(rivals)
     if not repeated:
         best = own = rivals[np.argmin(costs)]
@@ -184,16 +189,17 @@ def _other_profiles(band: Band, state: FitState) -> tuple[list[Profile], list[Pr
     ]
 
 
-def _refitted(bands: Sequence[Band], state: FitState, profile: Profile) -> Descent:
+def _refitted(bands: Sequence[Band], rival: Descent, profile: Profile) -> Descent:
     """With another profile, and the same further terms. It is first learnt on one band."""
-    optics, band = state.optics, bands[middle := reference(bands)]
+    state, band = rival.state, bands[middle := reference(bands)]
+    optics = state.optics
     start = optics.with_profile(profile, optics.fwhm(band.wavelength), band.wavelength)
     start = _with_terms(start, optics, np.r_[par.FIELD, par.REGIONS.ravel()])
-    fitted = descend_from_afar([band], replace(state.on_reference(middle), optics=start), 5)
-    if (lumpiness := fitted.posterior.lumpiness) > 2:
-        wings = fitted.state.optics.free[fitted.state.optics.free > par.WIDTH]
-        held = fitted.state.optics.freeing(wings, lumpiness**-0.5)
-        fitted = descend([band], replace(fitted.state, optics=held))
+    fitted = descend([band], replace(state.on_reference(middle), optics=start), 5, coarse=True)
+    # The lumps are most likely those that the rival left.
+    fitted = _with_wings_held(band, fitted.state, _leeway(rival))
+    if abs(np.log(change := _leeway(fitted) / _leeway(rival))) > _SAME_LEEWAY:
+        fitted = _with_wings_held(band, fitted.state, change)
     if optics.fits(par.EMPIRICAL):
         corrected = _with_terms(fitted.state.optics, optics, par.EMPIRICAL)
         fitted = descend([band], replace(fitted.state, optics=corrected))
@@ -202,6 +208,16 @@ def _refitted(bands: Sequence[Band], state: FitState, profile: Profile) -> Desce
     growth = fitted.state.bands[0].scale / state.bands[middle].scale
     measured = tuple(replace(each, scale=growth * each.scale) for each in state.bands)
     return descend(bands, replace(fitted.state, bands=measured))
+
+
+def _leeway(descent: Descent) -> float:
+    """The factor on the priors of the wings that keeps them from following a lumpy background."""
+    return lumpiness**-0.5 if (lumpiness := descent.posterior.lumpiness) > 2 else 1.0
+
+
+def _with_wings_held(band: Band, state: FitState, factor: float) -> Descent:
+    wings = state.optics.free[state.optics.free > par.WIDTH]
+    return descend([band], replace(state, optics=state.optics.freeing(wings, factor)))
 
 
 def _with_terms(optics: Optics, rival: Optics, group: Array) -> Optics:

@@ -106,7 +106,8 @@ class Design:
     def _light_of(self, role: Role) -> Array:
         chosen = self.stars.role == role
         seen = self.optics.positions(self.stars.xy[chosen], self.band.wavelength)
-        return self.psf.image(seen, self.scale * self.stars.flux[chosen], _EXACT_UNRESOLVED)
+        flux = self.scale * self.stars.flux[chosen]
+        return self.psf.kept_image(role.name, seen, flux, _EXACT_UNRESOLVED)
 
     def _slopes(self, xy: Array) -> list[Stamps]:
         radius = min(self.optics.grid.core, self.optics.spaxel.max() + 1.7 * self.fwhm)

@@ -54,6 +54,13 @@ class Psf:
         wings = self._wings.convolve(*spread_over_knots(xy, light, self.shape))
         return np.add(cores, wings, dtype=float)
 
+    def kept_image(self, name: str, xy: Array, flux: Array, exact: int) -> Array:
+        """`image`, drawn again only if the stars of this name have changed. Do not write to it."""
+        stars, kept = np.c_[xy, flux], self._images.get(name)
+        if kept is None or not np.array_equal(kept[0], stars):
+            kept = self._images[name] = stars, self.image(xy, flux, exact)
+        return kept[1]
+
     def stamps(self, xy: Array, boxes: Array) -> Array:
         """The values of `Stamps` for unit stars, [entry]. Boxes must be within the grid's reach."""
         origins, widths, values = _layout(boxes)
@@ -107,6 +114,10 @@ class Psf:
             return np.ones((1, len(xy)))
         shares = self.polynomials @ par.field_terms(np.clip(xy, 0, self.shape[::-1]), self.shape).T
         return np.vstack([shares, shares[1] ** 2 / 2])
+
+    @cached_property
+    def _images(self) -> dict[str, tuple[Array, Array]]:
+        return {}
 
     @cached_property
     def _coarse(self) -> Splines:

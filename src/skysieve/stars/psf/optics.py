@@ -178,7 +178,10 @@ class Optics:
         """With these parameters fitted too, under priors `scale` times as wide as they are now."""
         spread = self.spread.copy()
         spread[:, indices] *= scale
-        return replace(self, free=np.union1d(self.free, indices), spread=spread)
+        freed = replace(self, free=np.union1d(self.free, indices), spread=spread)
+        if freed.pointings is self.pointings:
+            freed._latest.update(self._latest)
+        return freed
 
     def without(self, indices: Array) -> Optics:
         """With these parameters fixed, as they were before any fit."""
