@@ -117,7 +117,7 @@ def _choose_psf_and_stars(bands: Sequence[Band], state: FitState) -> FitState:
     for again in range(_MOST_CHOICES):
         before = state = _measured(band, state)
         complete = bool(again or not (state.stars.few or state.stars.found.all()))
-        state = _measured(band, choose_psf(band, state, complete))
+        state = _measured(band, choose_psf(band, state, complete, last=bool(again)))
         idle = not state.stars.few and not _is_closer(state.bands[0], before.bands[0])
         if again and (idle or np.array_equal(state.optics.free, before.optics.free)):
             break

@@ -12,6 +12,7 @@ from skysieve.stars.fit.bands import reference
 from skysieve.stars.fit.descent import Descent, descend
 from skysieve.stars.fit.linearise import BandFit, linearise
 from skysieve.stars.fit.posterior import Posterior
+from skysieve.stars.fit.revision import lacks_many
 from skysieve.stars.fit.seams import split_at_seam
 from skysieve.stars.fit.state import FitState
 from skysieve.stars.model.band import Band
@@ -40,10 +41,11 @@ _SUSPECT_FREEDOM = 8
 """Effective parameters of a background that may hide a halo."""
 
 
-def choose_psf(band: Band, state: FitState, complete: bool) -> FitState:
+def choose_psf(band: Band, state: FitState, complete: bool, *, last: bool) -> FitState:
     """Fit the profile; then try pointings, variation over the field, other profiles and the
     empirical correction. Until the star list is `complete`, only pointings and profiles are tried:
-    the rest could take in the missing stars."""
+    the rest could take in the missing stars. While those make the background lumpy, a halo cannot
+    be told from them, and is left to the `last` choice."""
     optics = state.optics.without(np.r_[par.FIELD, par.EMPIRICAL])
     best = descend([band], replace(state, optics=optics))
     while varying := admit_spatial_terms(band, best.state, complete):
@@ -54,17 +56,19 @@ def choose_psf(band: Band, state: FitState, complete: bool) -> FitState:
         if by_widths and _misfits_few(trial.fits[0], state) and not explained:
             break
         best = trial
-    (simpler, richer), wide = _other_profiles(band, state), None
+    (simpler, richer), wide, own = _other_profiles(band, state), None, best.state.optics
+    doubtful = not (last or state.stars.few) and _leeway(best) < 1 and lacks_many(band, best.state)
     # A background that bends may be hiding a halo from the test.
     if best.fits[0].freedom < _SUSPECT_FREEDOM:
-        wide, own = widened(band, best.state, par.EMPIRICAL), best.state.optics
-        if not _admitting(wide, own, par.ROUND):
-            richer = [each for each in richer if each.preference > own.profile.preference]
+        wide = widened(band, best.state, par.EMPIRICAL)
+        doubtful = not _admitting(wide, own, par.ROUND)
+    if doubtful:
+        richer = [each for each in richer if each.preference > own.profile.preference]
     with meanwhile(lambda: _corrected(band, best.state, wide) if complete else best.state) as kept:
         before, after = ([_refitted([band], best, p) for p in each] for each in (simpler, richer))
     rivals = [*before, best, *after]
     if (likeliest := rivals[np.argmin(_costs(rivals))]) is best:
-        return kept()
+        return replace(kept(), rejected=tuple(each.state.optics for each in after))
     return _corrected(band, likeliest.state) if complete else likeliest.state
 
 
@@ -138,7 +142,8 @@ def reconsider_profile(bands: Sequence[Band], best: Descent) -> tuple[Descent, A
     repeated = repeats_one_band(best)
     used = [bands[middle]] if repeated else bands
     own = descend(used, best.state.on_reference(middle), most_steps=1) if repeated else best
-    rivals = [own, *(_refitted(used, own, profile) for profile in richer)]
+    earlier = {optics.profile: optics for optics in best.state.rejected if repeated}
+    rivals = [own, *(_refitted(used, own, each, earlier.get(each)) for each in richer)]
     costs = _costs(rivals)
     if not repeated:
         best = own = rivals[np.argmin(costs)]
@@ -189,18 +194,22 @@ def _other_profiles(band: Band, state: FitState) -> tuple[list[Profile], list[Pr
     ]
 
 
-def _refitted(bands: Sequence[Band], rival: Descent, profile: Profile) -> Descent:
-    """With another profile, and the same further terms. It is first learnt on one band."""
+def _refitted(
+    bands: Sequence[Band], rival: Descent, profile: Profile, earlier: Optics | None = None
+) -> Descent:
+    """With another profile, and the same further terms. It is first learnt on one band, unless an
+    `earlier` fit has done that."""
     state, band = rival.state, bands[middle := reference(bands)]
     optics = state.optics
     start = optics.with_profile(profile, optics.fwhm(band.wavelength), band.wavelength)
     start = _with_terms(start, optics, np.r_[par.FIELD, par.REGIONS.ravel()])
-    fitted = descend([band], replace(state.on_reference(middle), optics=start), 5, coarse=True)
-    # The lumps are most likely those that the rival left.
-    fitted = _with_wings_held(band, fitted.state, _leeway(rival))
-    if abs(np.log(change := _leeway(fitted) / _leeway(rival))) > _SAME_LEEWAY:
-        fitted = _with_wings_held(band, fitted.state, change)
-    if optics.fits(par.EMPIRICAL):
+    single = replace(state.on_reference(middle), optics=start)
+    if earlier:
+        start = _with_terms(start.with_profile_of(earlier), optics, par.EMPIRICAL)
+        fitted = descend([band], replace(single, optics=start))
+    else:
+        fitted = _learnt(band, single, _leeway(rival))
+    if optics.fits(par.EMPIRICAL) and not earlier:
         corrected = _with_terms(fitted.state.optics, optics, par.EMPIRICAL)
         fitted = descend([band], replace(fitted.state, optics=corrected))
     if len(bands) == 1:
@@ -215,9 +224,16 @@ def _leeway(descent: Descent) -> float:
     return lumpiness**-0.5 if (lumpiness := descent.posterior.lumpiness) > 2 else 1.0
 
 
-def _with_wings_held(band: Band, state: FitState, factor: float) -> Descent:
-    wings = state.optics.free[state.optics.free > par.WIDTH]
-    return descend([band], replace(state, optics=state.optics.freeing(wings, factor)))
+def _learnt(band: Band, state: FitState, leeway: float) -> Descent:
+    """From the profile's prior. `leeway` is a guess, such as that of another profile's fit."""
+
+    def held(state: FitState, factor: float) -> Descent:
+        wings = state.optics.free[state.optics.free > par.WIDTH]
+        return descend([band], replace(state, optics=state.optics.freeing(wings, factor)))
+
+    fitted = held(descend([band], state, 5, coarse=True).state, leeway)
+    change = _leeway(fitted) / leeway
+    return held(fitted.state, change) if abs(np.log(change)) > _SAME_LEEWAY else fitted
 
 
 def _with_terms(optics: Optics, rival: Optics, group: Array) -> Optics:

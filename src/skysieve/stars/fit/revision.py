@@ -26,6 +26,8 @@ _CALM, _ROUGH = 0.004, 0.03
 _GROWING, _MANY = 0.02, 10
 """While a search adds this share of the stars, and this number, settling them finely would be
 wasted. A few may be a galaxy's light, which the hasty fit's stiff background would leave them."""
+_SHALLOW = 0.2
+"""New peaks for each star of a list that lacks many."""
 _YIELD = 0.25
 """A search is spent when a smaller share of the peaks that it tries hold up."""
 _WIDENS = 0.002
@@ -83,6 +85,14 @@ def revise_stars(
             step, _ = Posterior.of(state.optics, [linearise(model)]).step(reach=1)
             state = replace(state, optics=state.optics.moved(step))
     return state, changed or len(state.stars) != count
+
+
+def lacks_many(band: Band, state: FitState) -> bool:
+    """Whether a search would add much to the list, as with a shallow catalogue or none."""
+    if not state.choices.find_missing:
+        return False
+    model = fit_band(band, state, coarse=True, seeking=True)
+    return len(_detect(model, np.empty((0, 2)))[0]) > _SHALLOW * len(model.flux)
 
 
 def _settle(

@@ -44,6 +44,8 @@ class FitState:
     stars: StarList
     bands: tuple[BandState, ...]
     choices: Choices
+    rejected: tuple[Optics, ...] = ()
+    """The richer profiles, as they were fitted when this one was chosen."""
 
     def on_reference(self, index: int = 0) -> FitState:
         """For a fit of the reference band alone, which is at `index`."""

@@ -94,6 +94,14 @@ class Optics:
             self, profile=profile, coefficients=coefficients, mean=mean, spread=spread, free=free
         )
 
+    def with_profile_of(self, other: Optics) -> Optics:
+        """With the values and priors that `other` has for the parameters of the same profile."""
+        coefficients, mean, spread = (
+            np.c_[getattr(self, name)[:, : par.WIDTH], getattr(other, name)[:, par.WIDTH :]]
+            for name in ("coefficients", "mean", "spread")
+        )
+        return replace(self, coefficients=coefficients, mean=mean, spread=spread)
+
     @property
     def spaxel(self) -> Array:
         """Its sides (x, y), in pixels."""
