@@ -64,11 +64,11 @@ def test_large_scales_alone_give_nearly_the_whole_fit(monkeypatch):
     simulated = sky("planck", nside=64)
     whole = fit_indices(simulated.observe(), simulated.model)
     monkeypatch.setattr("skysieve.maps.analysis.large_scales.FIRST_LMAX", 60)
-    monkeypatch.setattr("skysieve.maps.analysis.estimation.LAST_OCTAVE", 0.5)
+    monkeypatch.setattr("skysieve.maps.analysis.large_scales.LAST_OCTAVE", 0.5)
     large = fit_indices(simulated.observe(), simulated.model)
     assert np.all((whole.errors < large.errors) & (large.errors < 1.1 * whole.errors))
     assert np.all(np.abs(large.theta - whole.theta) < whole.errors)
-    monkeypatch.setattr("skysieve.maps.analysis.estimation.LAST_OCTAVE", 1e-6)
+    monkeypatch.setattr("skysieve.maps.analysis.large_scales.LAST_OCTAVE", 1e-6)
     np.testing.assert_array_equal(
         fit_indices(simulated.observe(), simulated.model).theta, whole.theta
     )

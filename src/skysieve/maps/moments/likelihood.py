@@ -81,7 +81,7 @@ class SkyTerms:
 
     def links(self, point: Point) -> Array:
         links = np.eye(len(point["amplitudes"]))
-        links[np.tril_indices(len(links), -1)] = point["links"]
+        links[np.tri(len(links), k=-1, dtype=bool)] = point["links"]
         return links
 
     def amplitudes(self, point: Point, field: Array, ell: Array) -> Array:
@@ -223,9 +223,8 @@ class Expected:
             gradient[:, own] -= (seen - 1) / self.noise * cross.live
             information[:, own, own] += cross.live / self.noise**2
         factor = factor * np.sqrt(cross.count / 2)[:, None]
-        total = np.zeros((len(kind),) * 2)
-        for own, row in zip(information, factor, strict=True):
-            total += own[kind][:, kind] * np.outer(row, row)
+        half = information.take(kind, axis=2) * factor[:, None]
+        total = np.einsum("rp,rpq->pq", factor, half.take(kind, axis=1))
         return np.sqrt(cross.count / 2) @ (gradient[:, kind] * factor), total
 
     def derivatives(self, basis: Array) -> tuple[Array, Array, Array]:
@@ -264,7 +263,7 @@ class Expected:
             return np.repeat(add(sources, sources), each.shape[1]), np.tile(each, len(self.links))
 
         def links() -> tuple[Array, Array]:
-            later, earlier = np.tril_indices(len(self.links), -1)
+            later, earlier = np.nonzero(np.tri(len(self.links), k=-1))
             kinds = add((self.columns.T @ channels)[:, later], sources[:, earlier])
             return kinds, self.amplitudes[:, earlier]
 
