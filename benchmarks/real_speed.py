@@ -11,7 +11,7 @@ from benchmarks import fields
 from benchmarks.measure import Cost, Rows, apart, command
 from benchmarks.referee import SHARED, job, scene
 
-CORNERS = (100, 100), (60, 150), (150, 70)
+CORNERS = (20, 90), (110, 170), (170, 130)
 PLANES, SEEDS = 3681, 5
 
 
