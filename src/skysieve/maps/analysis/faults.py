@@ -35,7 +35,7 @@ def without_fault(
 ) -> tuple[Observation, Stack, Estimation]:
     """The same, less the channels at fault, if the model then fits the rest to within the noise."""
     fault, model = found.fault, found.fit.model
-    if fault is None or not fault.channels or any(c.kind == "free" for c in model.components):
+    if fault is None or not fault.channels or model.blind:
         return group, stack, found
     kept = np.flatnonzero(~np.isin(group.names, fault.channels))
     if len(kept) < len(model.names) + FEWEST_SPARE:

@@ -39,10 +39,10 @@ def may_pool(layout: Layout, model: SkyModel, settings: MapSettings) -> bool:
     """Whether `pooled_estimate` is worth trying: the pixels must be as good as the multipoles."""
     whole = not layout.grid.has_border and layout.region is None and not layout.uneven
     alike = layout.same_beam and layout.white and not layout.spin
-    blind = any(entry.kind == "free" for entry in model.components)
-    plain = settings.method not in ESTIMATORS and settings.cmb_filter != "measured" and not blind
+    plain = settings.method not in ESTIMATORS and settings.cmb_filter != "measured"
     large = FEWEST_POOLED <= layout.lmax <= layout.grid.lmax
-    return whole and alike and plain and large and len(model.bands) >= 2 * len(model.names)
+    few = not model.blind and len(model.bands) >= 2 * len(model.names)
+    return whole and alike and plain and large and few
 
 
 def pooled_estimate(

@@ -11,7 +11,7 @@ from skysieve.core.journal import Journal
 from skysieve.core.threads import meanwhile
 from skysieve.maps.analysis.groups import Analysis, suffix
 from skysieve.maps.densities import Density, posterior_mean, source_density
-from skysieve.maps.filtering.reconstruct import Maps, lone_wiener, reconstruct, wiener_stands_alone
+from skysieve.maps.filtering.reconstruct import Maps, reconstruct, wiener_change, wiener_stands_alone
 from skysieve.maps.pixels.masks import sample_of
 from skysieve.maps.settings import MapSettings
 
@@ -26,7 +26,7 @@ def making_maps(groups: Sequence[Analysis], journal: Journal) -> Iterator[list[M
     """
     alone = [wiener_stands_alone(group.filters, group.stack) for group in groups]
     lone = list(compress(groups, alone))
-    with meanwhile(lambda: [lone_wiener(group.filters, group.stack) for group in lone]) as finish:
+    with meanwhile(lambda: [wiener_change(each.filters, each.stack) for each in lone]) as finish:
         with journal.stage("maps"):
             maps = [
                 reconstruct(group.filters, group.stack, wiener=not own)
@@ -34,8 +34,8 @@ def making_maps(groups: Sequence[Analysis], journal: Journal) -> Iterator[list[M
             ]
         yield maps
         with journal.stage("errors and Wiener maps"):
-            for own, wiener in zip(compress(maps, alone), finish(), strict=True):
-                own.wiener = wiener
+            for own, change in zip(compress(maps, alone), finish(), strict=True):
+                own.wiener = change(own.unit)
 
 
 def source_densities(

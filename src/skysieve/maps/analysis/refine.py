@@ -40,9 +40,8 @@ def refine(
     group: Observation, found: Estimation, window: Window, settings: MapSettings, journal: Journal
 ) -> Estimation:
     model, priors = found.fit.model, tolerances(group, settings)
-    blind = any(entry.kind == "free" for entry in model.components)
     spare = 1 < len(model.names) < len(model.bands)
-    if model.cmb is None or blind or not spare or settings.reconstruction == "pseudoinverse":
+    if model.cmb is None or model.blind or not spare or settings.reconstruction == "pseudoinverse":
         return found
     if found.fault:  # no term could describe it, and each would take long to fail
         return found

@@ -9,10 +9,11 @@ from skysieve.core.arrays import Array, Flags
 from skysieve.maps.data.channels import Beam
 from skysieve.maps.data.layout import NEGLIGIBLE_BEAM, Layout
 from skysieve.maps.data.projection import least_squares, live_noise
-from skysieve.maps.pixels.linear import diagonal, transpose
+from skysieve.maps.pixels.linear import diagonal, matrix_power, transpose
 
 NOISE_GROWTH = 10.0  # in power: the most that an output beam may raise the noise on small scales
 BEAM_GROWTH = 1.1
+UNFILTERED = 2e-3  # of the noise power: to leave it in adds under a thousandth to any error
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +104,26 @@ class Filters:
         # Offsets and dipoles are not sky, and have no prior.
         weights[:, :2] = unit[:2]
         return np.asarray(weights)
+
+    def wiener_change(self) -> tuple[Array, Array]:
+        """Wiener less unit weights, with `gain`, as parts[component, k] times weights[field, ell,
+        k, channel]. It leaves out a mix of components that is far above its noise on all scales."""
+        unit, wiener = map(self.with_gain, (self.model_weights, self.wiener_weights()))
+        change, noise = wiener - unit, self.layout.noise.T[:, None]
+        if self.pseudoinverse:
+            return np.eye(len(self.components)), change
+        # By multipole: the covariance of the maps' noise, and that part of it which is removed.
+        before, removed = (each * noise @ transpose(unit) for each in (unit, -change))
+        modes = self.layout.modes_per_row
+        total = np.tensordot(modes, before, 1)
+        rms = np.sqrt(np.diag(total)) + 1e-150
+        whitening = matrix_power(total / np.outer(rms, rms), -0.5) / rms
+        overall = whitening @ np.tensordot(modes, removed.sum(0), 1) @ whitening.T
+        rows = np.linalg.eigh(overall)[1].T @ whitening
+        whole, lost = (diagonal(rows @ each @ rows.T) for each in (before, removed))
+        kept = np.any(lost > UNFILTERED * whole, axis=(0, 1))
+        # As weights on the unit-response maps, so that rounding brings in nothing but those.
+        return total @ rows[kept].T, rows[kept] @ change @ self.response @ self.model_weights
 
     def with_gain(self, weights: Array) -> Array:
         return np.asarray(weights * self.gain.T[..., None])

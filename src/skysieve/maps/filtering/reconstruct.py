@@ -1,6 +1,6 @@
 """Running the filters over a stack of maps. Everything here is linear in the maps."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import batched
 
@@ -68,22 +68,22 @@ def reconstruct(filters: Filters, stack: Stack, *, wiener: bool = True) -> Maps:
         if lost is not None and each is not None:
             np.copyto(each, np.nan, where=lost[:, None])
     if apart:
-        maps.wiener = lone_wiener(filters, stack)
+        maps.wiener = wiener_change(filters, stack)(maps.unit)
     return maps
 
 
 def wiener_stands_alone(filters: Filters, stack: Stack) -> bool:
-    """Whether the Wiener maps need nothing of the unit-response ones: on a whole, even sphere."""
+    """Whether `wiener_change` serves: on a whole, even sphere."""
     layout = filters.layout
     whole = not layout.grid.has_border and layout.region is None and not layout.holed
     return whole and stack.removed is None and not filters.exact and filters.measured is None
 
 
-def lone_wiener(filters: Filters, stack: Stack) -> Array:
-    weights = filters.wiener_weights()
-    if filters.cmb is not None and not filters.layout.spin:
-        weights[:, :2, filters.cmb] = 0
-    return filter_maps(stack, filters.with_gain(weights))
+def wiener_change(filters: Filters, stack: Stack) -> Callable[[Array], Array]:
+    """Makes the transforms, and gives what then turns unit-response maps into the Wiener ones."""
+    parts, weights = filters.wiener_change()
+    change = filter_maps(stack, weights) if parts.size else ()
+    return lambda unit: mix_pixels(np.c_[np.eye(len(unit)), parts], [*unit, *change])
 
 
 def _variance(layout: Layout, parts: Array, pixels: Array | slice = slice(None)) -> Array:

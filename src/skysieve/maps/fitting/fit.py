@@ -84,9 +84,8 @@ class Objective:
         """Sources held uncorrelated. The CMB alone is left free where the channels allow it: its
         chance correlation with a foreground then cannot bias the indices."""
         model = self.model
-        blind = any(entry.kind == "free" for entry in model.components)
         return ~model.correlated & bool(
-            model.uncorrelated or blind or len(model.bands) == len(model.names)
+            model.uncorrelated or model.blind or len(model.bands) == len(model.names)
         )
 
     @cached_property
@@ -107,7 +106,7 @@ class Objective:
     def start(self) -> Array:
         """Free columns cannot all start alike: theirs come from the data."""
         zeros = np.zeros(self.noise.size)
-        if not any(entry.kind == "free" for entry in self.model.components):
+        if not self.model.blind:
             return np.append(self.model.start, zeros)
         starts = binned_starts(self.model, self.noise.apply(self.binned, zeros))
         points = [np.append(start, zeros) for start in starts]

@@ -51,6 +51,11 @@ class SkyModel:
         return next((n for n, entry in enumerate(self.components) if entry.law is cmb), None)
 
     @property
+    def blind(self) -> bool:
+        """Whether any component has no law, but a free amplitude in each channel."""
+        return any(entry.kind == "free" for entry in self.components)
+
+    @property
     def frequencies(self) -> Array:
         """[channel] in GHz."""
         return np.array([band.frequency for band in self.bands])
