@@ -1,11 +1,19 @@
 """The small tables of results, as ECSV in UTF-8 whatever the system's own encoding."""
 
 from pathlib import Path
-
-from astropy.table import Table
+from typing import TYPE_CHECKING
 
 from skysieve.core.errors import InputError
 from skysieve.core.reads import report_read
+
+if TYPE_CHECKING:
+    from astropy.table import Table
+
+
+def import_tables() -> None:
+    """All that a table and its writing need. It is slow, so a run does it beside other work."""
+    import astropy.io.misc.yaml
+    import astropy.table  # noqa: F401
 
 
 def write_ecsv(table: Table, path: Path) -> None:
@@ -15,6 +23,8 @@ def write_ecsv(table: Table, path: Path) -> None:
 
 
 def read_ecsv(path: Path) -> Table:
+    from astropy.table import Table
+
     report_read(path)
     try:
         return Table.read(path, format="ascii.ecsv", encoding="utf-8")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from skysieve.core.arrays import Array
+from skysieve.core.ecsv import import_tables
 from skysieve.core.journal import Journal
 from skysieve.core.summary import make_summary
 from skysieve.core.threads import meanwhile, use_threads
@@ -41,7 +42,8 @@ def separate(
 ) -> Separation:
     settings, journal = settings or MapSettings(), journal or Journal()
     beam = asked_beam(observation, settings)
-    groups, window = _analyse_groups(observation, model, settings, journal)
+    with meanwhile(import_tables):
+        groups, window = _analyse_groups(observation, model, settings, journal)
     groups = [follow_indices(group, settings, journal) for group in groups]
     groups, descriptions = choose_beams(groups, beam, journal)
 

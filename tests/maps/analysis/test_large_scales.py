@@ -50,7 +50,7 @@ def test_errors_are_honest_although_the_channels_have_offsets(pool):
         observation = changed(simulated.observe(draw), values=lambda i, c: c.values + offsets[i])
         [group] = stokes_groups(observation, simulated.model)
         estimation = estimate_group(*group, MapSettings(), Journal())[1]
-        if estimation.stack.combinations:
+        if estimation.stack.components:
             found.append((estimation.fit.theta - simulated.theta) / estimation.fit.errors)
     assert len(found) > 35
     assert np.all(np.abs(np.mean(found, axis=0)) < 0.5)

@@ -56,7 +56,23 @@ def test_every_kind_of_parameter_has_the_gradient_of_the_cost(fit):
         assert gradient[span] @ step == pytest.approx(found, rel=0.02, abs=1e-5), name
 
 
+def test_the_information_is_that_of_the_dense_derivatives(fit):
+    expected, cross = fit.expected, fit.cross
+    columns = np.random.default_rng(2).normal(size=(2, len(fit.terms.rms))) * fit.terms.rms
+    u, v, kind, factor = expected.derivatives(expected.whitening.mT)
+    changes = (u[..., None] * v[..., None, :])[:, kind] * factor[..., None, None]
+    added = columns @ expected.whitening.mT
+    changes = np.hstack([changes + changes.mT, added[..., None] * added[..., None, :]])
+    plain = np.einsum("r,rpij,rqij->pq", cross.count / 2, changes, changes, optimize=True)
+    cmb = np.matvec(expected.whitening, expected.cmb)
+    cmb /= np.linalg.norm(cmb, axis=1, keepdims=True)
+    shared = np.einsum("ri,rpij,rj->rp", cmb, changes, cmb)
+    plain -= shared.T * (cross.count / 2 * (cross.field == 0) * (expected.power > 0)) @ shared
+    found = expected.scores(columns, np.ones((len(u), 2, 1)))[1]
+    scale = np.sqrt(np.outer(np.diag(plain), np.diag(plain)))
+    np.testing.assert_allclose(found / scale, plain / scale, atol=1e-6)
+
+
 def test_a_fit_that_has_spent_its_budget_takes_few_more_steps(fit):
-    far = replace(fit, point=fit.point | {"amplitudes": fit.point["amplitudes"] + 6})
-    assert far.solved().steps > SPARE_STEPS
-    assert replace(far, steps=BUDGET).solved().steps == BUDGET + SPARE_STEPS
+    assert fit.solved().steps > 2 * SPARE_STEPS
+    assert replace(fit, steps=BUDGET).solved().steps == BUDGET + SPARE_STEPS

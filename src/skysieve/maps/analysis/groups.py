@@ -219,8 +219,8 @@ def analyse(
 def _for_sources(found: Estimation) -> tuple[Binned, Array]:
     """The bins from which to take the sources' spectra, and their mixing matrix."""
     stack, binned, mixing = found.stack, found.binned, found.fit.mixing
-    if stack.combinations:
-        rows, stack = stack.combinations[0]
+    if stack.components:
+        rows, stack = stack.components
         binned, mixing = measure(stack, make_weighting(stack.layout)), rows @ mixing
     layout = stack.layout
     # Weights favour the quiet sky, whose foregrounds may be much fainter than the rest's. They are

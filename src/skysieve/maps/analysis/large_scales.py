@@ -8,7 +8,7 @@ from skysieve.core.journal import Journal
 from skysieve.maps.analysis.estimation import ESTIMATORS, Estimation, estimate, first_estimate
 from skysieve.maps.data.covariance import measure, with_rest
 from skysieve.maps.data.layout import Layout
-from skysieve.maps.data.stack import LARGE_SCALES, Combination, Stack, combined
+from skysieve.maps.data.stack import LARGE_SCALES, Stack
 from skysieve.maps.data.weighting import make_weighting
 from skysieve.maps.fitting.fit import Fit
 from skysieve.maps.fitting.likelihood import ProfileLikelihood
@@ -66,8 +66,7 @@ def pooled_estimate(
         return None
     profile = ProfileLikelihood(found.binned, found.fit.mixing)
     rows = profile.directions[-1].T * profile.whitening[-1]
-    parts = combined(stack, rows), Combination(np.eye(len(stack.values)), large)
-    return replace(found, stack=replace(stack, combinations=parts))
+    return replace(found, stack=stack.with_components(rows))
 
 
 def _suffices(found: Estimation, lmax: int) -> bool:

@@ -11,7 +11,12 @@ from skysieve.core.journal import Journal
 from skysieve.core.threads import meanwhile
 from skysieve.maps.analysis.groups import Analysis, suffix
 from skysieve.maps.densities import Density, posterior_mean, source_density
-from skysieve.maps.filtering.reconstruct import Maps, reconstruct, wiener_change, wiener_stands_alone
+from skysieve.maps.filtering.reconstruct import (
+    Maps,
+    reconstruct,
+    wiener_change,
+    wiener_stands_alone,
+)
 from skysieve.maps.pixels.masks import sample_of
 from skysieve.maps.settings import MapSettings
 

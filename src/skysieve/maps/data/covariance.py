@@ -15,7 +15,7 @@ from skysieve.core.arrays import Array, Flags
 from skysieve.core.threads import thread_map
 from skysieve.maps.data.layout import NEGLIGIBLE_BEAM, Layout
 from skysieve.maps.data.stack import Stack, analyse_all
-from skysieve.maps.data.weighting import Weighting, last_binned, matched_coefficients, tiers
+from skysieve.maps.data.weighting import Weighting, last_binned, masked_channels, tiers
 from skysieve.maps.pixels.geometry import Grid, Modes
 from skysieve.maps.pixels.linear import (
     diagonal,
@@ -106,10 +106,9 @@ def measure(stack: Stack, weighting: Weighting) -> Binned:
     layout, taper = stack.layout, weighting.taper
     share = 1.0 if taper is None else _mean(taper**2) ** 2 / _mean(taper**4)
     weights = weighting.weights
-    if weights is not None:
-        weights = weights / _mean(weights**2) ** 0.5
+    mean_square = 1.0 if weights is None else _mean(weights**2)
     spectra = np.concatenate([layout.noise[None], noise_shapes(layout)])
-    spectra *= _noise_levels(layout, weights)[:, None]
+    spectra *= _noise_levels(layout, weights, mean_square)[:, None]
     rows, products, totals = [], [], []
     for first, last, live, gain in tiers(layout):
         modes = layout.grid.modes(last)
@@ -128,7 +127,7 @@ def measure(stack: Stack, weighting: Weighting) -> Binned:
             place = (low, ell @ mean, high - 1)
             for field in fields if count else ():
                 bins.append((coefficients[:, field, span], modes.count[span]))
-                totals.append(count)
+                totals.append(count * mean_square)
                 rows.append((noise[..., ell] @ mean, count * share, field, place))
         products += _products(bins)
     covariance = np.array(products) / np.reshape(totals, (-1, 1, 1))
@@ -146,19 +145,19 @@ def _weighted_coefficients(stack: Stack, weights: Array | None, gain: Array, mod
         return analyse_all(layout, stack.values, modes.lmax, weights)
     if weights is None:
         return modes.scale(stack.coefficients[..., : len(modes.ell)], gain[:, None])
-    return matched_coefficients(layout, stack.coefficients, weights, gain, modes)
+    return masked_channels(stack, weights, gain, modes)
 
 
 def _mean(values: Array) -> float:
     return float(np.mean(values, dtype=float))
 
 
-def _noise_levels(layout: Layout, weights: Array | None) -> Array:
+def _noise_levels(layout: Layout, weights: Array | None, mean_square: float) -> Array:
     """[channel]: the mean of each noise pattern under the squared weights."""
     if weights is None:
         return np.ones(len(layout.names))
-    each = (1 if own is None else weighted_mean(own, weights).mean() for own in layout.patterns)
-    return np.fromiter(each, float)
+    each = (mean_square if p is None else weighted_mean(p, weights).mean() for p in layout.patterns)
+    return np.fromiter(each, float) / mean_square
 
 
 def mode_product(coefficients: Array, count: Array) -> Array:

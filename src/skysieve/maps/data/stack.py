@@ -1,7 +1,7 @@
 """Channel maps made fit for transforms: on one grid, with their holes filled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import NamedTuple
 
@@ -33,14 +33,16 @@ class Stack:
     Where pixels are weighted unevenly an offset would print the weights on the maps, so offsets and
     dipoles are first taken out by `low_orders`, and kept as removed[channel, stokes, order].
 
-    `combinations` stand in for the channels where they can, to spare transforms.
+    To spare transforms, `components` and then `large_scales` stand in for the channels where they
+    can, and `masked` keeps what `masked_channels` made.
     """
 
     layout: Layout
     values: tuple[Array, ...]
     low_orders: LowOrders | None = None
     removed: Array | None = None
-    combinations: tuple[Combination, ...] = ()
+    components: Combination | None = None
+    masked: dict[tuple[int, int], Array] = field(default_factory=dict, init=False)
 
     @cached_property
     def coefficients(self) -> Array:
@@ -64,13 +66,14 @@ class Stack:
         return Stack(self.layout.up_to(self.layout.lmax // LARGE_SCALES), self.values)
 
     def reduced(self, weights: Array, lmax: int) -> tuple[Stack, Array]:
-        """The first combination in which weights[..., channel] have their like, or else itself."""
-        for rows, stack in self.combinations:
-            own = weights @ np.linalg.pinv(rows)
-            size = NEGLIGIBLE * np.abs(weights).max(-1, keepdims=True)
-            if stack.layout.lmax >= lmax and np.all(np.abs(own @ rows - weights) <= size):
-                return stack, own
-        return self, weights
+        """The stack that spares most work for weights[..., channel], and their like in it."""
+        if self.components is None:
+            return self, weights
+        rows, few = self.components
+        own, size = weights @ np.linalg.pinv(rows), np.abs(weights).max(-1, keepdims=True)
+        if np.all(np.abs(own @ rows - weights) <= NEGLIGIBLE * size):
+            return few, own
+        return self.large_scales if lmax <= self.large_scales.layout.lmax else self, weights
 
     def mixed(self, weights: Array, modes: Modes) -> Array:
         """As `mix_modes`, of its coefficients."""
@@ -79,26 +82,27 @@ class Stack:
 
     def with_layout(self, layout: Layout) -> Stack:
         """The same maps, and any transforms already made of them."""
-        changed = replace(self, layout=layout)
-        for name in vars(self).keys() & {"coefficients", "pixel_product"}:
+        return self._keeping(replace(self, layout=layout))
+
+    def with_components(self, rows: Array) -> Stack:
+        """For channels with one beam and no holes. The rows must whiten their noise."""
+        layout, size = self.layout, len(rows)
+        layout = replace(
+            layout,
+            **{n: getattr(layout, n)[:size] for n in ("fwhm", "transfer", "patterns", "holes")},
+            names=("",) * size,
+            reach=np.full(size, layout.reach.min()),
+            noise=np.ones_like(layout.noise[:size]),
+            predictors=np.zeros((size, size)),
+        )
+        few = Stack(layout, tuple(mix_pixels(rows, self.values)))
+        vars(few)["pixel_product"] = rows @ self.pixel_product @ rows.T
+        return self._keeping(replace(self, components=Combination(rows, few)))
+
+    def _keeping(self, changed: Stack) -> Stack:
+        for name in vars(self).keys() & {"coefficients", "pixel_product", "large_scales", "masked"}:
             vars(changed)[name] = vars(self)[name]
         return changed
-
-
-def combined(stack: Stack, rows: Array) -> Combination:
-    """For channels with one beam and no holes. The rows must whiten their noise."""
-    layout, size = stack.layout, len(rows)
-    layout = replace(
-        layout,
-        **{n: getattr(layout, n)[:size] for n in ("fwhm", "transfer", "patterns", "holes")},
-        names=("",) * size,
-        reach=np.full(size, layout.reach.min()),
-        noise=np.ones_like(layout.noise[:size]),
-        predictors=np.zeros((size, size)),
-    )
-    few = Stack(layout, tuple(mix_pixels(rows, stack.values)))
-    vars(few)["pixel_product"] = rows @ stack.pixel_product @ rows.T
-    return Combination(rows, few)
 
 
 def analyse_all(

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from skysieve.core.arrays import Array, Flags
 from skysieve.maps.data.layout import Layout
-from skysieve.maps.data.stack import find_low_orders
+from skysieve.maps.data.stack import Stack, find_low_orders
 from skysieve.maps.pixels.geometry import Modes
 from skysieve.maps.pixels.masks import apodise
 
@@ -60,6 +61,19 @@ def tiers(layout: Layout) -> Iterator[tuple[int, int, Flags, Array]]:
         taper = 1.0 if layout.same_beam else (1 + np.cos(np.pi * beyond)) / 2
         yield first, int(last), live, taper * live[:, None] / layout.ratio[:, ell]
         first = int(last) + 1
+
+
+def masked_channels(stack: Stack, weights: Array, gain: Array, modes: Modes) -> Array:
+    """`matched_coefficients` of one of the stack's `tiers`.
+
+    Under even noise the fit and the CMB's map weight the sky alike, so they are kept.
+    """
+    make = partial(matched_coefficients, stack.layout, stack.coefficients, weights, gain, modes)
+    if stack.layout.uneven:
+        return make()
+    if (key := (hash(weights.tobytes()), hash(gain.tobytes()))) not in stack.masked:
+        stack.masked[key] = make()
+    return stack.masked[key]
 
 
 def matched_coefficients(

@@ -13,7 +13,12 @@ from skysieve.core.arrays import Array
 from skysieve.maps.data.covariance import Binned, interpolate, measure
 from skysieve.maps.data.layout import Layout
 from skysieve.maps.data.stack import Stack, filter_maps, union
-from skysieve.maps.data.weighting import make_weighting, matched_coefficients, tiers
+from skysieve.maps.data.weighting import (
+    make_weighting,
+    masked_channels,
+    matched_coefficients,
+    tiers,
+)
 from skysieve.maps.filtering.filters import Filters, Measured
 from skysieve.maps.filtering.measured import least_variance_weights, model_weights
 from skysieve.maps.fitting.fit import Fit
@@ -160,13 +165,15 @@ def measured_cmb(filters: Filters, stack: Stack) -> tuple[Array, Array | float]:
     # Beams must be matched before the mask touches the maps, and then its edge must be soft.
     taper = make_weighting(layout).taper
     assert taper is not None
-    removal = np.eye(len(column)) - filters.response[:, :, [cmb]] @ outer
-    remainder = mix_modes(removal, stack.coefficients, layout.modes)
+    whole = mix_modes(outer, stack.coefficients, layout.modes)
     weights = inner * gain * layout.ratio.T[:, None]
     pieces: list[Array] = []
-    for first, last, _, matching in tiers(layout):
+    for first, last, live, matching in tiers(layout):
         modes = layout.grid.modes(last)
-        masked = matched_coefficients(layout, remainder, taper, matching, modes)
+        fade = np.max(matching * layout.ratio[:, : matching.shape[1]], axis=0, keepdims=True)
+        taken = matched_coefficients(layout, whole, taper, fade, modes)
+        masked = masked_channels(stack, taper, matching, modes)
+        masked = masked - (column * live)[:, None, None] * taken
         start = modes.start[min(first, modes.lmax + 1)] if pieces else 0
         pieces.append(mix_modes(weights, masked, modes)[0, :, start:])
     return found + layout.grid.synthesise(np.concatenate(pieces, -1), spin=layout.spin), taper

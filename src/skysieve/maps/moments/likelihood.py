@@ -6,7 +6,7 @@ The columns are the foregrounds' laws and then their moments. `links` is lower t
 unit diagonal, so that they all may correlate, as in Bedini et al.'s model; none correlates with
 the CMB. The logarithm of each amplitude is a smooth function of ln(ell).
 
-Every derivative of R is a sum of terms u v' + v u', which is all that is ever formed of them.
+Every derivative of R is a term u v' + v u', and the pair of vectors is all that is formed of it.
 """
 
 from collections.abc import Callable
@@ -200,23 +200,26 @@ class Expected:
         change = shrink[:, None, None] * self._along[..., None] * self._along[:, None]
         return np.asarray(self._white + change @ self._white)
 
-    def scores(self, templates: Array | None = None) -> tuple[Array, Array]:
+    def scores(
+        self, columns: Array | None = None, powers: Array | None = None
+    ) -> tuple[Array, Array]:
         """The gradient of the cost and its expected second derivatives, in the order of the point.
 
-        They go on for the amplitude of each of templates[template, row, channel, channel].
+        They go on for the amplitudes of more sources, with columns[source, channel] and each of
+        powers[row, source, shape].
         """
         cross, white = self.cross, self.whitening
-        changes, kind, factor = self.derivatives(transpose(white))
-        if templates is not None:
-            kind = np.append(kind, changes.shape[1] + np.arange(len(templates)))
-            changes = np.hstack([changes, (white @ templates @ transpose(white)).swapaxes(0, 1)])
-            factor = np.c_[factor, np.ones((len(factor), len(templates)))]
+        u, v, kind, factor = self.derivatives(transpose(white))
+        if columns is not None and powers is not None:
+            kind = np.append(kind, u.shape[1] + np.arange(len(columns)).repeat(powers.shape[2]))
+            added = columns @ transpose(white)
+            u, v = np.hstack([u, added]), np.hstack([v, added / 2])
+            factor = np.c_[factor, powers.reshape(len(factor), -1)]
         miss = white @ cross.covariance @ transpose(white) - np.eye(white.shape[1])
-        changes = changes.reshape(*changes.shape[:2], -1)
-        along = self._along[..., None] * self._along[:, None] * self._profiled[:, None, None]
-        of_cmb = np.matvec(changes, along.reshape(len(along), -1))
-        gradient = -np.matvec(changes, miss.reshape(len(miss), -1))
-        information = changes @ transpose(changes) - of_cmb[..., None] * of_cmb[:, None]
+        of_cmb = 2 * np.matvec(u, self._along) * np.matvec(v, self._along) * self._profiled[:, None]
+        gradient, crossed = -2 * np.vecdot(u @ miss, v), u @ transpose(v)
+        information = 2 * ((u @ transpose(u)) * (v @ transpose(v)) + crossed * transpose(crossed))
+        information -= of_cmb[..., None] * of_cmb[:, None]
         if cross.difference is not None:
             own = np.arange(white.shape[1])  # the noise comes first
             seen = diagonal(cross.difference - cross.leaked) / self.noise
@@ -227,24 +230,22 @@ class Expected:
         total = np.einsum("rp,rpq->pq", factor, half.take(kind, axis=1))
         return np.sqrt(cross.count / 2) @ (gradient[:, kind] * factor), total
 
-    def derivatives(self, basis: Array) -> tuple[Array, Array, Array]:
-        """Parameter p changes basis' R basis by changes[row, kind[p]] times factor[row, p].
+    def derivatives(self, basis: Array) -> tuple[Array, Array, Array, Array]:
+        """u, v, kind and factor: parameter p changes basis' R basis by factor[row, p] times
+        u v' + v u', where each of u and v is [row, kind[p], vector].
 
         `basis` is [row, channel, vector]. The first kinds are the channels' noise.
         """
         terms, point, cross = self.terms, self.point, self.cross
         channels, rows = basis * cross.live[..., None], len(basis)
         sources = transpose(self.root) @ channels
-        shapes: list[Array] = []
+        pairs: list[tuple[Array, Array]] = []
 
-        def add(first: Array, second: Array) -> Array:
-            """The kinds of the terms with these u and v, each [row, term, vector]."""
-            return add_products(first[..., None] * second[..., None, :])
-
-        def add_products(products: Array) -> Array:
-            shapes.append(products + transpose(products))
-            end = sum(own.shape[1] for own in shapes)
-            return np.arange(end - products.shape[1], end)
+        def add(u: Array, v: Array) -> Array:
+            """The kinds of these terms."""
+            pairs.append((u, v))
+            end = sum(own.shape[1] for own, _ in pairs)
+            return np.arange(end - u.shape[1], end)
 
         def plain(kinds: Array) -> tuple[Array, Array]:
             return kinds, np.ones((rows, len(kinds)))
@@ -254,8 +255,10 @@ class Expected:
         def theta() -> tuple[Array, Array]:
             steps = THETA_STEP * np.array([p.spread for p in terms.model.free])
             moved = terms.columns(point, point["theta"] + np.diag(steps)) - self.columns
-            moved = moved / steps[:, None, None] @ self.links * self.amplitudes[:, None, None]
-            return plain(add_products(transpose(channels)[:, None] @ moved @ sources[:, None]))
+            # Each moves one column alone.
+            links = np.insert(self.links, terms.cmb, 0, axis=0)[terms.model.owners]
+            u = moved.sum(-1) / steps[:, None] @ channels
+            return plain(add(u, links * self.amplitudes[:, None] @ sources))
 
         def amplitudes() -> tuple[Array, Array]:
             fields = np.eye(point["amplitudes"].shape[1])[cross.field]
@@ -297,4 +300,5 @@ class Expected:
             },
         }
         kinds, factors = zip(*(makers[name]() for name in point), strict=True)
-        return np.hstack(shapes), np.concatenate(kinds), np.hstack(factors)
+        u, v = map(np.hstack, zip(*pairs, strict=True))
+        return u, v, np.concatenate(kinds), np.hstack(factors)

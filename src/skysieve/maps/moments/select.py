@@ -127,12 +127,9 @@ def _instrument_trials(fit: CrossFit, tolerances: Array) -> Iterator[Trial]:
 def _red_trials(fit: CrossFit) -> Iterator[Trial]:
     """Of 1/f noise in all channels, or in any one."""
     if "red" not in fit.point:
-        noise, each = fit.cross.noise.sum(-1), np.eye(len(fit.terms.rms))
-        channels = np.vstack([each.sum(0), each])[:, None]
-        yield (
-            float(_score_test(fit, (channels * noise)[..., None] * each)[0].max()),
-            _with_red_noise(fit),
-        )
+        each = np.eye(len(fit.terms.rms))
+        scores = _score_test(fit, each, fit.cross.noise.sum(-1), np.vstack([each.sum(0), each]))[0]
+        yield float(scores.max()), _with_red_noise(fit)
 
 
 def _with_red_noise(fit: CrossFit) -> CrossFit:
@@ -154,8 +151,8 @@ def _moment_trials(fit: CrossFit, owner: int | None = None) -> Iterator[Trial]:
     ]
     if not options:
         return
-    products = np.array([np.outer(own.extra[:, -1], own.extra[:, -1]) for own in options])
-    found = _score_test(fit, products[:, None] * fit.cross.scale[:, None, None])
+    columns, each = np.array([own.extra[:, -1] for own in options]), np.eye(len(options))
+    found = _score_test(fit, columns, np.outer(fit.cross.scale, each.sum(0)), each)
     for wider, scores, errors in zip(options, *found, strict=True):
         best, (parent, limit) = scores.argmax(), wider.limits[-1]
         start = np.log(max(scores[best], 1) * errors[best]) / 2
@@ -164,14 +161,17 @@ def _moment_trials(fit: CrossFit, owner: int | None = None) -> Iterator[Trial]:
         yield float(scores[best]), with_source(replace(fit, terms=wider), start, start)
 
 
-def _score_test(fit: CrossFit, templates: Array) -> tuple[Array, Array]:
-    """[template, slope]: the significance and the error of the amplitude of each of
-    templates[template, row, channel, channel], times a power of ell."""
-    shapes = (fit.cross.ell / RED_PIVOT) ** TRIAL_SLOPES[:, None]
-    shaped = templates[:, None] * shapes[..., None, None]
-    gradient, information = fit.expected.scores(shaped.reshape(-1, *templates.shape[1:]))
-    size = len(fit.precision)
-    shared = information[size:, :size]
-    left = np.diag(information)[size:] - np.sum(shared @ fit.covariance * shared, axis=1)
-    errors = np.maximum(left, 1e-300).reshape(len(templates), -1) ** -0.5
-    return -gradient[size:].reshape(errors.shape) * errors, errors
+def _score_test(fit: CrossFit, columns: Array, powers: Array, terms: Array) -> tuple[Array, Array]:
+    """[term, slope]: the significance and the error of the amplitudes of terms[term, source].
+
+    Those are sums of sources with columns[source, channel], and powers[row, source] times a power
+    of ell.
+    """
+    shapes = (fit.cross.ell[:, None] / RED_PIVOT) ** TRIAL_SLOPES
+    gradient, information = fit.expected.scores(columns, powers[..., None] * shapes[:, None])
+    size, sums = len(fit.precision), np.kron(terms, np.eye(len(TRIAL_SLOPES)))
+    shared = sums @ information[size:, :size]
+    left = np.vecdot(sums @ information[size:, size:], sums)
+    left -= np.vecdot(shared @ fit.covariance, shared)
+    errors = np.maximum(left, 1e-300).reshape(len(terms), -1) ** -0.5
+    return -(sums @ gradient[size:]).reshape(errors.shape) * errors, errors

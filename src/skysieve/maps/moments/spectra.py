@@ -91,8 +91,8 @@ def marginalise(fit: CrossFit, cross: CrossSpectra, window: Window, layout: Layo
     weights = expected.weights
     foregrounds = np.sum(np.vecmat(weights, expected.root) ** 2, axis=1)
     noise = expected.floor - foregrounds
-    changes, kind, factor = expected.derivatives(weights[..., None])
-    slopes, taken = changes[:, kind, 0, 0] * factor, noise
+    u, v, kind, factor = expected.derivatives(weights[..., None])
+    slopes, taken = 2 * (u * v)[:, kind, 0] * factor, noise
     if cross.difference is not None:
         taken = np.vecdot(weights, np.matvec(cross.difference, weights))
         slopes[:, kind < len(layout.names)] = 0

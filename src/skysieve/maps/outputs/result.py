@@ -4,10 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from astropy.table import Table
 
 from skysieve.core.arrays import Array
 from skysieve.core.ecsv import read_ecsv, write_ecsv
@@ -26,6 +25,9 @@ from skysieve.maps.pixels.geometry import Flat, Grid, Sphere
 from skysieve.maps.power.spectra import Power
 from skysieve.maps.power.tensor import Amplitude, BModes
 from skysieve.maps.varying.flatten import Variation
+
+if TYPE_CHECKING:
+    from astropy.table import Table
 
 KIND = "maps"
 APPLIED_KIND = "applied"

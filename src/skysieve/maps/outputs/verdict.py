@@ -1,10 +1,9 @@
 """What a fit says of itself: its parameters, its goodness, and whether to trust it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from astropy.table import Table
 
 from skysieve.core.arrays import Array
 from skysieve.core.journal import Journal
@@ -16,6 +15,9 @@ from skysieve.maps.fitting.physical import collapsed
 from skysieve.maps.outputs.result import Estimate
 from skysieve.maps.power.spectra import Power
 from skysieve.maps.power.tensor import BModes, fit_b_modes
+
+if TYPE_CHECKING:
+    from astropy.table import Table
 
 UNSOLVED = "The Wiener solution did not converge. Set wiener to harmonic, or mask the noisiest sky."
 
@@ -214,6 +216,8 @@ def quality(group: Analysis) -> dict[str, Any]:
 
 
 def goodness_table(groups: Sequence[Analysis]) -> Table:
+    from astropy.table import Table
+
     """One row for each field and bin; a column for each channel, NaN where it plays no part."""
     names, rows = list(dict.fromkeys(n for group in groups for n in group.observation.names)), []
     for group in groups:

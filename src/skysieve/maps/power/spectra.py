@@ -3,15 +3,18 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-from astropy.table import Column, Table
 
 from skysieve.core.arrays import Array
 from skysieve.maps.power.bands import FAINTEST_BEAM, cross_spectra
 from skysieve.maps.power.component import Bands, ComponentSpectra
 from skysieve.maps.power.theory import cmb_spectra
 from skysieve.maps.power.window import Window
+
+if TYPE_CHECKING:
+    from astropy.table import Table
 
 FIELDS = {"I": "T", "QU": "EB", "IQU": "TEB"}
 
@@ -70,6 +73,8 @@ class Power:
 
 def power_spectra(window: Window, estimates: Estimates) -> Power:
     """Every spectrum of every component, corrected for noise, beam and mask."""
+    from astropy.table import Table
+
     fields, size = FIELDS[estimates.stokes], window.lmax + 1
     count, shown = len(estimates.names), window.shown
     beams = np.broadcast_to(_resized(estimates.beam, size, -1), (len(fields), count, size))
@@ -116,7 +121,7 @@ def add_spectra(
         subtracted = {"_noise": bands.noise, "_foregrounds": bands.foregrounds}
         for ending, values in {"": bands.values, "_error": error, **subtracted}.items():
             if values is not None:
-                power.columns[column + ending] = Column(values, unit="uK2")
+                power.columns[column + ending] = power.columns.Column(values, unit="uK2")
         for source, window in bands.windows.items():
             key = column if source == bands.name else f"{column}_from_{source.lower()}"
             power.windows[key] = window.astype(np.float32)
