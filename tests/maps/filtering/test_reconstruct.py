@@ -7,6 +7,9 @@ from map_scenes import changed, height, miss, pulls, rms, run, sky, true_map, wi
 from skysieve.core.journal import Journal
 from skysieve.maps.analysis.groups import analyse, estimate_group
 from skysieve.maps.data.channels import Beam
+from skysieve.maps.data.stack import filter_maps
+from skysieve.maps.filtering.filters import UNFILTERED
+from skysieve.maps.filtering.reconstruct import reconstruct
 from skysieve.maps.filtering.wiener import solve_wiener
 from skysieve.maps.settings import MapSettings
 from skysieve.maps.simulate.sky import smooth
@@ -68,6 +71,21 @@ def test_the_exact_wiener_filter_agrees_with_a_dense_solve(beams):
     solution = solve_wiener(filters, stack.values, stack.coefficients, modes.lmax, 1e-4)
     assert solution.converged
     np.testing.assert_allclose(grid.synthesise(solution.coefficients).ravel(), expected, atol=0.05)
+
+
+@pytest.mark.parametrize(("noise", "transforms"), [(0.3, 2), (100, 3)])
+def test_a_spheres_wiener_maps_skip_only_what_the_filter_leaves_alone(noise, transforms):
+    simulated = sky("planck", noise=noise)
+    observation, settings = simulated.observe(), MapSettings()
+    _, found = estimate_group(observation, simulated.model, settings, Journal())
+    part = analyse(observation, found, settings, Journal())
+    filters, maps = part.filters, reconstruct(part.filters, part.stack)
+    assert filters.wiener_change()[0].shape[1] == transforms
+    weights = filters.wiener_weights()
+    weights[:, :2, filters.cmb] = 0
+    plain = filter_maps(part.stack, weights)
+    for own, exact, truth in zip(maps.wiener, plain, simulated.sources.swapaxes(0, 1), strict=True):
+        assert np.var(own - exact) < UNFILTERED * np.var(exact - truth)
 
 
 def test_each_pixels_own_noise_gives_a_better_wiener_map():

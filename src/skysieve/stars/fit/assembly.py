@@ -18,9 +18,9 @@ from skysieve.stars.fit.choice import (
 from skysieve.stars.fit.descent import Descent, descend, descend_from_afar
 from skysieve.stars.fit.magnitudes import first_fluxes
 from skysieve.stars.fit.pairs import split_brightest
-from skysieve.stars.fit.revision import REVISITED, revise_stars
+from skysieve.stars.fit.revision import is_closer, is_worth_repeating, revise_stars
 from skysieve.stars.fit.selection import select
-from skysieve.stars.fit.state import BandState, FitState, Step
+from skysieve.stars.fit.state import FitState, Step
 from skysieve.stars.fit.window import best_window, into_window, out_of_window
 from skysieve.stars.model.band import Band
 from skysieve.stars.psf.tables import Grid
@@ -28,9 +28,6 @@ from skysieve.stars.psf.tables import Grid
 _MOST_ROUNDS, _MOST_CHOICES = 4, 2
 _FEW_ADDED = 0.05
 """Adding so small a share of stars cannot change the PSF."""
-_CLOSER, _GROWTH_IF_CLOSER = 0.9, 1.02
-"""The misfit hides companions. If it has fallen so far, even a search that added few stars is worth
-repeating."""
 _NARROW = 1.08
 """Over such a range of wavelengths, one band's PSF is a start for all."""
 STEPS = 8
@@ -80,10 +77,6 @@ def _is_searching(state: FitState) -> bool:
     return not stars.few and float(stars.found[stars.solved].mean()) > _FEW_ADDED
 
 
-def _is_closer(new: BandState, old: BandState) -> bool:
-    return new.misfit <= _CLOSER * old.misfit
-
-
 def _descend_between(bands: Sequence[Band], state: FitState) -> Descent:
     """One step is enough if the next search will undo the work of a second."""
     return descend(bands, state, most_steps=1 if _is_searching(state) else None)
@@ -118,7 +111,7 @@ def _choose_psf_and_stars(bands: Sequence[Band], state: FitState) -> FitState:
         before = state = _measured(band, state)
         complete = bool(again or not (state.stars.few or state.stars.found.all()))
         state = _measured(band, choose_psf(band, state, complete, last=bool(again)))
-        idle = not state.stars.few and not _is_closer(state.bands[0], before.bands[0])
+        idle = not state.stars.few and not is_closer(before, state)
         if again and (idle or np.array_equal(state.optics.free, before.optics.free)):
             break
         for rounds in range(_MOST_ROUNDS):
@@ -178,17 +171,15 @@ def _revise_on_stack(bands: Sequence[Band], used: Sequence[Band], descent: Desce
     middle = reference(used)
     for _ in range(_MOST_ROUNDS):
         state, stars = descent.state, descent.state.stars
-        stack = _stack(used, descent, middle)
-        revised, changed = revise_stars(stack, state.on_reference(middle), final=True)
+        stack, single = _stack(used, descent, middle), state.on_reference(middle)
+        revised, changed = revise_stars(stack, single, final=True)
         if not changed:
             if np.array_equal(revised.stars.row, stars.row):
                 stars = replace(stars, blend_error=revised.stars.blend_error)
             descent = replace(descent, state=replace(state, stars=stars))
             break
         state = select(used[middle], replace(state, stars=revised.stars))
-        closer = _is_closer(revised.bands[0], state.bands[middle])
-        growth = state.stars.solved.sum() / stars.solved.sum()
-        if not stars.few and growth < (_GROWTH_IF_CLOSER if closer else REVISITED):
+        if not stars.few and not is_worth_repeating(single, replace(revised, stars=state.stars)):
             return descend(bands, _on_all(bands, used, state))
         descent = _descend_between(used, state)
     if used is bands and (descent.converged or not _is_searching(descent.state)):

@@ -19,8 +19,11 @@ from skysieve.stars.model.band import Band
 from skysieve.stars.model.star_list import Role, StarList
 
 _MOST_ROUNDS, _MOST_STEPS, _HASTY_STEPS = 24, 6, 2
-REVISITED, _STEPS_BETWEEN = 1.1, 3
+_REVISITED, _STEPS_BETWEEN = 1.1, 3
 """A list that has grown by this factor will be revised again, so its last steps can be few."""
+_CLOSER, _REVISITED_IF_CLOSER = 0.9, 1.02
+"""The misfit hides companions. If it has fallen so far, even a search that added few stars is worth
+repeating."""
 _CALM, _ROUGH = 0.004, 0.03
 """The share of the stars that may still be moving at the end, and before a search."""
 _GROWING, _MANY = 0.02, 10
@@ -59,10 +62,11 @@ def revise_stars(
     """
     tried, changed, count, last = np.empty((0, 2)), False, len(state.stars), False
     growing, choices = bool(state.stars.found.all()) and count > _MANY, state.choices
-    calm, known, added = _CALM if final else _GROWING, count, 0
+    calm, known, added, first = _CALM if final else _GROWING, count, 0, state
     for remaining in range(_MOST_ROUNDS, -1, -1):
         last = last or not remaining
-        hasty, grown = growing and not last, len(state.stars) > REVISITED * count + _MANY
+        hasty = growing and not last
+        grown = len(state.stars) > count + _MANY and is_worth_repeating(first, state)
         steps = _HASTY_STEPS if hasty else _STEPS_BETWEEN if grown else _MOST_STEPS
         model, state, unrest = _settle(band, state, calm if last else _ROUGH, steps, hasty)
         changed = changed or max(unrest) > calm
@@ -85,6 +89,16 @@ def revise_stars(
             step, _ = Posterior.of(state.optics, [linearise(model)]).step(reach=1)
             state = replace(state, optics=state.optics.moved(step))
     return state, changed or len(state.stars) != count
+
+
+def is_closer(before: FitState, after: FitState) -> bool:
+    return after.bands[0].misfit <= _CLOSER * before.bands[0].misfit
+
+
+def is_worth_repeating(before: FitState, after: FitState) -> bool:
+    """Of a revision, once the optics have been fitted to its stars."""
+    growth = after.stars.solved.sum() / before.stars.solved.sum()
+    return bool(growth >= (_REVISITED_IF_CLOSER if is_closer(before, after) else _REVISITED))
 
 
 def lacks_many(band: Band, state: FitState) -> bool:
