@@ -301,7 +301,9 @@ def table(seeds: range) -> Rows:
         if needless or outcome == "wrong, trusted":
             print(f"seed {seed}, {fault}: {outcome}. {details}", flush=True)
     for (preset, size), own in sorted(times.items()):
-        usual, (seconds, seed, fault) = np.median([each[0] for each in own]), max(own)
+        # Timed again in turns, since the machine's speed drifts.
+        median, (_, seed, fault) = sorted(own)[len(own) // 2][1], max(own)
+        usual, seconds = np.min([[judge(n)[-1] for n in (median, seed)] for _ in range(3)], axis=0)
         print(
             f"{preset}, {size} pixels: usually {usual:.2f} s. The slowest took {seconds:.2f} s, "
             f"{seconds / usual:.1f} times that: seed {seed}, {fault}."

@@ -137,7 +137,7 @@ class Objective:
             return best
         # Noise that sits on the floor of rounding has no smooth minimum, but theta still has one.
         spread[self.size :] = 0
-        again = minimise(evaluate, best.point, bounds, spread)
+        again = minimise(evaluate, best.point, bounds, spread, tolerance)
         return replace(again, steps=best.steps + again.steps)
 
     def slopes(self, point: Array, profile: ProfileLikelihood) -> tuple[Array, Array]:

@@ -74,7 +74,9 @@ def _significance(values: Array, covariance: Array, prior: Array) -> float:
 
 
 def _about_its_theta(fit: CrossFit) -> CrossFit:
-    return replace(fit, terms=fit.terms.about(fit.point["theta"])).solved()
+    """With the moments taken about its parameters, unless the fit does not recover from that."""
+    moved = replace(fit, terms=fit.terms.about(fit.point["theta"])).solved()
+    return moved if moved.cost < fit.cost + REJECTED**2 else replace(fit, steps=moved.steps)
 
 
 def _with_unseen_moments(fit: CrossFit) -> CrossFit:
