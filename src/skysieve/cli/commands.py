@@ -1,5 +1,6 @@
 """The commands. Each imports its numerical code only when it runs."""
 
+import sys
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
@@ -70,6 +71,8 @@ def maps(
     """
     from skysieve.api.maps import run_maps
 
+    # A thread that returns from a short transform must not wait 5 ms for one that imports.
+    sys.setswitchinterval(1e-4)
     output.run(lambda journal, _: run_maps(inputs, components, settings.given, journal))
 
 

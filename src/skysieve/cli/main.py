@@ -53,8 +53,6 @@ def main() -> None:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
         # Collections while importing, and at exit, free nothing and cost a fifth of a small run.
         gc.set_threshold(50_000)
-        # A thread that returns from a short transform must not wait 5 ms for one that imports.
-        sys.setswitchinterval(1e-4)
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         status = run(sys.argv[1:])
         stops.listening = False
