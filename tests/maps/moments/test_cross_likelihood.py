@@ -11,8 +11,8 @@ from skysieve.maps.analysis.groups import estimate_group
 from skysieve.maps.moments.basis import all_moments
 from skysieve.maps.moments.cross import measure_cross
 from skysieve.maps.moments.fit import BUDGET, SPARE_STEPS, first_guess, with_source
-from skysieve.maps.moments.likelihood import Expected
-from skysieve.maps.moments.select import with_free_noise
+from skysieve.maps.moments.likelihood import Expected, SkyTerms
+from skysieve.maps.moments.select import _about_its_theta, with_free_noise
 from skysieve.maps.power.window import make_window
 from skysieve.maps.settings import MapSettings
 
@@ -76,3 +76,13 @@ def test_the_information_is_that_of_the_dense_derivatives(fit):
 def test_a_fit_that_has_spent_its_budget_takes_few_more_steps(fit):
     assert fit.solved().steps > 2 * SPARE_STEPS
     assert replace(fit, steps=BUDGET).solved().steps == BUDGET + SPARE_STEPS
+
+
+def test_a_fit_is_kept_if_moving_its_moments_spoils_it(fit, monkeypatch):
+    solved = replace(fit.without("gains").without("shifts"), steps=BUDGET).solved()
+    wrong = solved.terms.model.calibrated(0.1 * (-1) ** np.arange(len(fit.terms.rms)))
+    assert _about_its_theta(solved).terms is not solved.terms
+    monkeypatch.setattr(SkyTerms, "about", lambda terms, _: replace(terms, model=wrong))
+    kept = _about_its_theta(solved)
+    assert kept.terms is solved.terms
+    assert kept.steps > solved.steps

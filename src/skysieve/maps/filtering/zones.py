@@ -172,8 +172,8 @@ def measured_cmb(filters: Filters, stack: Stack) -> tuple[Array, Array | float]:
         modes = layout.grid.modes(last)
         fade = np.max(matching * layout.ratio[:, : matching.shape[1]], axis=0, keepdims=True)
         taken = matched_coefficients(layout, whole, taper, fade, modes)
-        masked = masked_channels(stack, taper, matching, modes)
-        masked = masked - (column * live)[:, None, None] * taken
+        piece = mix_modes(weights, masked_channels(stack, taper, matching, modes), modes)
+        piece -= mix_modes(weights @ (column * live)[:, None], taken, modes)
         start = modes.start[min(first, modes.lmax + 1)] if pieces else 0
-        pieces.append(mix_modes(weights, masked, modes)[0, :, start:])
+        pieces.append(piece[0, :, start:])
     return found + layout.grid.synthesise(np.concatenate(pieces, -1), spin=layout.spin), taper

@@ -216,9 +216,9 @@ def quality(group: Analysis) -> dict[str, Any]:
 
 
 def goodness_table(groups: Sequence[Analysis]) -> Table:
+    """One row for each field and bin; a column for each channel, NaN where it plays no part."""
     from astropy.table import Table
 
-    """One row for each field and bin; a column for each channel, NaN where it plays no part."""
     names, rows = list(dict.fromkeys(n for group in groups for n in group.observation.names)), []
     for group in groups:
         binned, goodness = group.binned, group.goodness
