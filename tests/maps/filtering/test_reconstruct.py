@@ -88,6 +88,20 @@ def test_a_spheres_wiener_maps_skip_only_what_the_filter_leaves_alone(noise, tra
         assert np.var(own - exact) < UNFILTERED * np.var(exact - truth)
 
 
+def test_harmonic_wiener_maps_owe_nothing_to_unit_maps_solved_in_each_pixel():
+    simulated, rng = sky("litebird", nside=16, noise=30), np.random.default_rng(0)
+    slopes = rng.normal(size=(len(simulated.model.bands), 1))
+    patterns = np.exp(height(simulated.grid) * slopes).astype(np.float32)
+    observation = changed(simulated.observe(), variance=lambda i, c: c.variance * patterns[i])
+    settings = MapSettings(wiener="harmonic", cmb_filter="model", point_sources=False)
+    _, found = estimate_group(observation, simulated.model, settings, Journal())
+    part = analyse(observation, found, settings, Journal())
+    maps = reconstruct(part.filters, part.stack)
+    assert maps.pixelwise
+    plain = filter_maps(part.stack, part.filters.wiener_weights())
+    np.testing.assert_allclose(maps.wiener, plain, atol=1e-3)
+
+
 def test_each_pixels_own_noise_gives_a_better_wiener_map():
     simulated = sky(pixels=128, uneven_noise=True, noise=2)
     exact, harmonic = (

@@ -76,7 +76,8 @@ def wiener_stands_alone(filters: Filters, stack: Stack) -> bool:
     """Whether `wiener_change` serves: on a whole, even sphere."""
     layout = filters.layout
     whole = not layout.grid.has_border and layout.region is None and not layout.holed
-    return whole and stack.removed is None and not filters.exact and filters.measured is None
+    even = not layout.uneven and stack.removed is None
+    return whole and even and not filters.exact and filters.measured is None
 
 
 def wiener_change(filters: Filters, stack: Stack) -> Callable[[Array], Array]:
