@@ -1,10 +1,8 @@
 """One file a star, for the tools that fit spectra."""
 
-import math
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -76,10 +74,8 @@ def export_spectra(
     index["file"] = [
         _file_name(spectra, style, *star) for star in zip(words, index["quality"], strict=True)
     ]
-    plain = zip(*(np.asarray(column).tolist() for column in index.itercols()), strict=True)
     with (journal or Journal()).stage("export", len(rows)) as advance:
-        for row, values in zip(rows.tolist(), plain, strict=True):
-            star = dict(zip(index.colnames, values, strict=True))
+        for row, star in zip(rows.tolist(), index, strict=True):
             with (folder / star["file"]).open("xb") as file:
                 file.write(encode(row, _star_cards(star)))
             advance(1)
@@ -136,8 +132,8 @@ def _observation_cards(spectra: Spectra) -> fits.Header:
     return header
 
 
-def _star_cards(star: Mapping[str, Any]) -> str:
-    name = star["id"] if isinstance(star["id"], int) else header_text(star["id"])
+def _star_cards(star: Any) -> str:
+    name = star["id"].item() if star["id"].dtype.kind == "i" else header_text(star["id"])
     cards = [
         ("OBJNAME", str(name)),
         ("HIERARCH SPECTRUM MULTISTAR", bool(star["flags"] & StarFlag.MERGED)),
@@ -148,14 +144,9 @@ def _star_cards(star: Mapping[str, Any]) -> str:
     if len(str(name).replace("'", "''")) < _LONGEST_NAME:  # HIERARCH cards cannot be continued
         cards.append(("HIERARCH STAR ID", name))
     for column, keys in _STAR_CARDS.items():
-        if math.isfinite(value := star.get(column, math.nan)):
+        if column in star.colnames and np.isfinite(value := star[column].item()):
             cards += [(key, value) for key in keys]
-    return "".join(_card(*card) for card in cards)
-
-
-@lru_cache(typed=True)
-def _card(key: str, value: object) -> str:
-    return str(fits.Card(key, value).image)
+    return "".join(fits.Card(*card).image for card in cards)
 
 
 def _pampelmuse(spectra: Spectra) -> Callable[[int, str], bytes]:
